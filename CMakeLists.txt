@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+project(briskfs LANGUAGES CXX)
+
+option(BRISKFS_PORTABLE "Use the portable POSIX back end on Linux too" OFF)
+option(BRISKFS_WERROR "Treat compiler warnings as errors" OFF)
+set(BRISKFS_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as thread")
+
+find_package(Python 3.10 REQUIRED COMPONENTS Development.Module)
+set(PYBIND11_NOPYTHON ON)
+find_package(pybind11 3 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+if(WIN32)
+  set(back_ends windows)
+elseif(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT BRISKFS_PORTABLE)
+  set(back_ends posix linux)
+else()
+  set(back_ends posix portable)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS src/core/*.cpp src/core/*/*.cpp src/bindings/*.cpp)
+foreach(back_end IN LISTS back_ends)
+  file(GLOB back_end_sources CONFIGURE_DEPENDS src/platform/${back_end}/*.cpp)
+  list(APPEND sources ${back_end_sources})
+endforeach()
+
+Python_add_library(_core MODULE WITH_SOABI ${sources})
+target_include_directories(_core PRIVATE src)
+target_compile_features(_core PRIVATE cxx_std_20)
+target_link_libraries(_core PRIVATE pybind11::headers Threads::Threads)
+set_target_properties(_core PROPERTIES
+  CXX_EXTENSIONS OFF CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+  CXX_SCAN_FOR_MODULES OFF)
+
+if(MSVC)
+  target_compile_options(_core PRIVATE /W3 /permissive- /utf-8 /bigobj)
+else()
+  target_compile_options(_core PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+                         $<$<BOOL:${BRISKFS_WERROR}>:-Werror>)
+endif()
+if(BRISKFS_SANITIZE)
+  target_compile_options(_core PRIVATE -fsanitize=${BRISKFS_SANITIZE} -fno-sanitize-recover=all
+                         -fno-omit-frame-pointer -g1 -O1)
+  target_link_options(_core PRIVATE -fsanitize=${BRISKFS_SANITIZE})
+endif()
+
+install(TARGETS _core LIBRARY DESTINATION briskfs)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "core/path.h"
+
+namespace briskfs {
+
+// An error as a value, so that it can travel from a worker to the caller.
+struct Failure {
+    enum class Kind : std::uint8_t {
+        system,      // Some call failed.
+        close,       // close(2) failed.
+        escape,      // The path leads out of the root.
+        irregular,   // The path names a FIFO, a device or the like.
+        link_cycle,  // A followed link leads back to one of its own ancestors.
+    };
+
+    platform::Error error;
+    Path path;
+    Kind kind = Kind::system;
+    bool as_bytes = false;  // The caller gave the path as bytes.
+};
+
+}  // namespace briskfs

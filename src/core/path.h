@@ -1,0 +1,79 @@
+// Lexical work on paths. Nothing here touches the disk.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <unordered_map>
+#include <vector>
+
+#include "platform/platform.h"
+
+namespace briskfs {
+
+using platform::Char;
+using platform::Path;
+using platform::PathView;
+
+// An ASCII string in the platform's character type.
+inline Path ascii_path(std::string_view text) { return {text.begin(), text.end()}; }
+
+inline bool is_dot(PathView name) { return name.size() == 1 && name[0] == '.'; }
+inline bool is_dot_dot(PathView name) { return name.size() == 2 && name[0] == '.' && name[1] == '.'; }
+
+// `directory`, ready to have a name appended as os.path.join would.
+inline Path as_prefix(PathView directory) {
+    Path prefix(directory);
+    const bool is_drive = platform::is_windows && prefix.size() == 2 && prefix[1] == ':';
+    if (!prefix.empty() && !platform::is_separator(prefix.back()) && !is_drive) {
+        prefix.push_back(platform::separator);
+    }
+    return prefix;
+}
+
+inline Path join(PathView directory, PathView name) { return as_prefix(directory).append(name); }
+
+struct SplitPath {
+    PathView prefix;  // Up to and including the last separator.
+    PathView name;
+};
+
+inline SplitPath split(PathView path) {
+    std::size_t start = path.size();
+    while (start > 0 && !platform::is_separator(path[start - 1])) {
+        --start;
+    }
+    return {path.substr(0, start), path.substr(start)};
+}
+
+// The names in `path`, without empty ones and ".".
+inline std::vector<PathView> components(PathView path) {
+    std::vector<PathView> names;
+    while (!path.empty()) {
+        const auto length = static_cast<std::size_t>(
+            std::ranges::find_if(path, platform::is_separator) - path.begin());
+        const PathView name = path.substr(0, length);
+        if (!name.empty() && !is_dot(name)) {
+            names.push_back(name);
+        }
+        path.remove_prefix(std::min(length + 1, path.size()));
+    }
+    return names;
+}
+
+// Whether a listing would show `name` just as it is written.
+inline bool is_listable(PathView name) {
+    constexpr std::size_t longest = 255;
+    return !name.empty() && name.size() <= longest && !is_dot(name) && !is_dot_dot(name) &&
+           platform::is_ordinary_name(name);
+}
+
+struct PathHash {
+    using is_transparent = void;
+    std::size_t operator()(PathView path) const { return std::hash<PathView>{}(path); }
+};
+
+// A map that can be searched with a view.
+template <typename Value>
+using PathMap = std::unordered_map<Path, Value, PathHash, std::equal_to<>>;
+
+}  // namespace briskfs

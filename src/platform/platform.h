@@ -1,0 +1,290 @@
+// Everything that briskfs asks of the operating system. Nothing here throws for an OS failure.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace briskfs::platform {
+
+// ---- Names ----
+
+#ifdef _WIN32
+using Char = wchar_t;
+inline constexpr Char separator = L'\\';
+inline constexpr bool is_windows = true;
+#else
+using Char = char;
+inline constexpr Char separator = '/';
+inline constexpr bool is_windows = false;
+#endif
+
+using Path = std::basic_string<Char>;
+using PathView = std::basic_string_view<Char>;
+
+constexpr bool is_separator(Char character) { return character == '/' || character == separator; }
+
+// Whether `path` means the same in every working directory.
+bool is_absolute(PathView path);
+
+// Whether `name`, one component, can only mean an entry of its directory. On Windows that rules
+// out drive letters, device names and alternate streams.
+bool is_ordinary_name(PathView name);
+
+// ---- Errors ----
+
+// An errno value, or a Win32 error code on Windows. Zero is success.
+struct Error {
+    int code = 0;
+    explicit operator bool() const { return code != 0; }
+};
+
+// The failures that callers tell apart.
+enum class Cause : std::uint8_t {
+    other,
+    not_found,
+    not_directory,
+    link,  // Too many links, or a link where none may be followed.
+    exists,
+    denied,
+    no_descriptors,
+    bad_descriptor,
+    invalid,
+};
+
+Cause cause_of(Error error);
+Error error_for(Cause cause);
+
+template <typename Value> struct [[nodiscard]] Result {
+    Value value{};
+    Error error;
+};
+
+// ---- Metadata ----
+
+// The values are the top four bits of st_mode, as in d_type.
+enum class Type : std::uint8_t { unknown = 0, directory = 4, regular = 8, symlink = 10 };
+
+constexpr Type type_of(std::uint32_t mode) { return static_cast<Type>((mode >> 12U) & 15U); }
+
+struct Time {
+    std::int64_t seconds;
+    std::int64_t nanoseconds;
+    bool operator==(const Time&) const = default;
+};
+
+// The fields of os.stat_result.
+struct Stat {
+    std::uint64_t inode;
+    std::uint64_t device;
+    std::int64_t size;
+    std::int64_t blocks;
+    std::uint64_t special_device;
+    Time accessed;
+    Time modified;
+    Time changed;
+    std::uint32_t mode;
+    std::uint32_t links;
+    std::uint32_t user;
+    std::uint32_t group;
+    std::uint32_t block_size;
+#ifndef __linux__
+    std::uint32_t flags;       // st_flags, or st_file_attributes on Windows.
+    std::uint32_t generation;  // st_gen, or st_reparse_tag on Windows.
+    Time born;
+#endif
+};
+
+struct FileId {
+    std::uint64_t device = 0;
+    std::uint64_t inode = 0;
+    bool operator==(const FileId&) const = default;
+};
+
+// How much `examine` must find out. Each level costs more than the last on a network mount, where
+// asking for a time also writes the file's dirty pages back.
+enum class Detail : std::uint8_t {
+    identity,     // id, mount, block_size and the type in mode
+    ownership,    // and user, group and all of mode
+    times,        // and modified and changed
+    fresh_times,  // the same, bypassing the kernel's attribute cache
+};
+
+struct Facts {
+    FileId id;
+    std::uint64_t mount = 0;  // Differs between mounts, and is not reused where the OS can tell.
+    std::uint32_t mode = 0;
+    std::uint32_t user = 0;
+    std::uint32_t group = 0;
+    std::uint32_t block_size = 0;
+    Time modified{};
+    Time changed{};
+};
+
+enum class Follow : bool { no, yes };
+
+// ---- Directories ----
+
+// Entries of one directory in the order that the OS gave them, without "." and "..".
+struct Entries {
+    struct Item {
+        std::uint64_t inode;  // d_ino, which need not be st_ino.
+        std::uint32_t name_offset;
+        std::uint16_t name_length;
+        Type type;
+    };
+
+    Path names;  // Each is followed by a NUL.
+    std::vector<Item> items;
+    std::vector<Stat> stats;  // Empty, or one for each item.
+
+    [[nodiscard]] PathView name(std::size_t index) const {
+        return {names.data() + items[index].name_offset, items[index].name_length};
+    }
+
+    void add(PathView name, std::uint64_t inode, Type type) {
+        items.push_back({inode, static_cast<std::uint32_t>(names.size()),
+                         static_cast<std::uint16_t>(name.size()), type});
+        names.append(name);
+        names.push_back(0);
+    }
+};
+
+// Whether `Directory::read` fills `Entries::stats` at no extra cost.
+inline constexpr bool listing_has_stats = is_windows;
+
+enum class Purpose : std::uint8_t {
+    list,     // Needs read permission.
+    resolve,  // Only serves as the base of other paths.
+};
+
+enum class Access : std::uint8_t {
+    read,
+    append,           // An existing file.
+    append_creating,  // Creates a missing one.
+    overwrite,        // Creates or truncates.
+};
+
+class File;
+
+// An open directory. Paths given to its methods are relative to it, unless they are absolute.
+// All but `read` may be called from several threads at once.
+class Directory {
+public:
+    Directory() = default;  // The working directory, whatever that is at the time of each call.
+    static Directory borrow(int descriptor);  // Never closes it.
+    Directory(Directory&& other) noexcept { swap(other); }
+    Directory& operator=(Directory&& other) noexcept {
+        Directory(std::move(other)).swap(*this);
+        return *this;
+    }
+    Directory(const Directory&) = delete;
+    Directory& operator=(const Directory&) = delete;
+    ~Directory();
+
+    // `follow` applies to the last component.
+    Result<Directory> open(const Char* path, Follow follow, Purpose purpose) const;
+
+    // Opens a descendant for `Purpose::resolve` in one step, if no link lies on the way. It may
+    // fail for any reason, such as having no support: the caller then goes name by name.
+    Result<Directory> open_without_links(const Char* path) const;
+
+    // Appends one buffer of entries. The value says whether more may follow.
+    Result<bool> read(Entries& entries);
+
+    [[nodiscard]] Error stat(const Char* path, Follow follow, Stat& result) const;
+    Result<Facts> examine(const Char* path, Follow follow, Detail detail) const;
+    Result<Facts> examine(Detail detail) const;
+    Result<Path> read_link(const Char* path) const;
+
+    // Never blocks on a FIFO. The caller checks the type of what it opened.
+    Result<File> open_file(const Char* path, Access access, Follow follow) const;
+    [[nodiscard]] Error make_directory(const Char* path) const;
+
+    // Follows no link. A null time stays as it is.
+    [[nodiscard]] Error set_times(const Char* path, const Time* accessed,
+                                  const Time* modified) const;
+
+    // Makes the entries durable. Needs `Purpose::list`.
+    [[nodiscard]] Error sync() const;
+
+    // False on /proc and its kind, whose listings may leave out names that exist.
+    [[nodiscard]] bool stores_data() const;
+
+private:
+    void swap(Directory& other) noexcept {
+        std::swap(handle_, other.handle_);
+        std::swap(state_, other.state_);
+        std::swap(owned_, other.owned_);
+    }
+
+    std::intptr_t handle_ = -1;
+    void* state_ = nullptr;  // Whatever else the back end needs.
+    bool owned_ = false;
+};
+
+// ---- Files ----
+
+// An open file, by its C runtime descriptor.
+class File {
+public:
+    File() = default;
+    explicit File(int descriptor);  // Takes ownership.
+    File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+    File& operator=(File&& other) noexcept {
+        File old(std::move(*this));
+        descriptor_ = std::exchange(other.descriptor_, -1);
+        return *this;
+    }
+    File(const File&) = delete;
+    File& operator=(const File&) = delete;
+    ~File() { static_cast<void>(close()); }
+
+    [[nodiscard]] int descriptor() const { return descriptor_; }
+    int release();  // Gives up ownership.
+
+    // Removes what it wrote from the front of `data`: all of it, unless it fails.
+    [[nodiscard]] Error write(std::string_view& data) const;
+    Result<std::size_t> read(char* buffer, std::size_t size) const;  // Zero at the end.
+    [[nodiscard]] Error seek_to_end() const;
+    [[nodiscard]] Error set_mode(std::uint32_t mode) const;
+    [[nodiscard]] Error sync() const;
+
+    // The descriptor is gone even if this fails. Closing twice does nothing.
+    [[nodiscard]] Error close();
+
+private:
+    int descriptor_ = -1;
+};
+
+Result<Facts> examine(int descriptor, Detail detail);
+
+// False on /proc, /sys and their kind, where each open and close means something.
+bool stores_data(int descriptor);
+
+// Whether a `File` or `Directory` owns this descriptor now.
+bool owns(int descriptor);
+
+// ---- The process ----
+
+Result<Path> working_directory();
+Result<Path> real_path(const Char* path);
+Path environment(const Char* name);  // Empty if unset.
+std::size_t descriptor_limit();
+std::size_t processor_count();  // Those that this process may run on.
+void sync_everything();
+
+// Calls the handlers around every fork, where there is such a thing.
+void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
+
+// Starts a thread that receives no signals. Returns null if the OS refuses.
+struct Thread;
+Thread* start_thread(void (*run)(void*), void* argument);
+
+// Returns once the OS no longer counts the thread, and frees it.
+void join_thread(Thread* thread);
+
+}  // namespace briskfs::platform
