@@ -18,7 +18,9 @@ using platform::PathView;
 inline Path ascii_path(std::string_view text) { return {text.begin(), text.end()}; }
 
 inline bool is_dot(PathView name) { return name.size() == 1 && name[0] == '.'; }
-inline bool is_dot_dot(PathView name) { return name.size() == 2 && name[0] == '.' && name[1] == '.'; }
+inline bool is_dot_dot(PathView name) {
+    return name.size() == 2 && name[0] == '.' && name[1] == '.';
+}
 
 // `directory`, ready to have a name appended as os.path.join would.
 inline Path as_prefix(PathView directory) {

@@ -1,0 +1,176 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
+#include "platform/posix/posix.h"
+
+namespace briskfs::platform {
+
+using posix::descriptor_of;
+using posix::error_of;
+
+namespace {
+
+#ifdef O_PATH
+constexpr int resolve_only = O_PATH;
+#elif defined(O_SEARCH)
+constexpr int resolve_only = O_SEARCH;
+#else
+constexpr int resolve_only = O_RDONLY;
+#endif
+
+int open_flags(Follow follow) { return O_CLOEXEC | (follow == Follow::yes ? 0 : O_NOFOLLOW); }
+
+int open_flags(Access access) {
+    switch (access) {
+    case Access::append:
+        return O_WRONLY | O_APPEND;
+    case Access::append_creating:
+        return O_WRONLY | O_APPEND | O_CREAT;
+    case Access::overwrite:
+        return O_WRONLY | O_CREAT | O_TRUNC;
+    default:
+        return O_RDONLY;
+    }
+}
+
+Time to_time(const timespec& time) { return {time.tv_sec, time.tv_nsec}; }
+
+timespec to_timespec(const Time* time) {
+    if (time == nullptr) {
+        return {0, UTIME_OMIT};
+    }
+    return {static_cast<time_t>(time->seconds), static_cast<long>(time->nanoseconds)};
+}
+
+void convert(const struct stat& raw, Stat& result) {
+    result.inode = raw.st_ino;
+    result.device = static_cast<std::uint64_t>(raw.st_dev);
+    result.size = raw.st_size;
+    result.blocks = raw.st_blocks;
+    result.special_device = static_cast<std::uint64_t>(raw.st_rdev);
+    result.mode = raw.st_mode;
+    result.links = static_cast<std::uint32_t>(raw.st_nlink);
+    result.user = raw.st_uid;
+    result.group = raw.st_gid;
+    result.block_size = static_cast<std::uint32_t>(raw.st_blksize);
+#ifdef __APPLE__
+    result.accessed = to_time(raw.st_atimespec);
+    result.modified = to_time(raw.st_mtimespec);
+    result.changed = to_time(raw.st_ctimespec);
+#else
+    result.accessed = to_time(raw.st_atim);
+    result.modified = to_time(raw.st_mtim);
+    result.changed = to_time(raw.st_ctim);
+#endif
+#if defined(__APPLE__) || defined(__FreeBSD__) || defined(__NetBSD__)
+    result.flags = raw.st_flags;
+    result.generation = static_cast<std::uint32_t>(raw.st_gen);
+    result.born = to_time(raw.st_birthtimespec);
+#endif
+}
+
+}  // namespace
+
+Result<Facts> posix::examine_by_stat(int descriptor, const char* path, Follow follow) {
+    struct stat raw{};
+    if (const Error error = error_of([&] {
+            return path == nullptr ? fstat(descriptor, &raw)
+                                   : fstatat(descriptor, path, &raw, at_flags(follow));
+        })) {
+        return {{}, error};
+    }
+    Stat stat{};
+    convert(raw, stat);
+    return {{.id = {stat.device, stat.inode},
+             .mount = stat.device,
+             .mode = stat.mode,
+             .user = stat.user,
+             .group = stat.group,
+             .block_size = stat.block_size,
+             .modified = stat.modified,
+             .changed = stat.changed}};
+}
+
+Directory Directory::borrow(int descriptor) {
+    Directory directory;
+    directory.handle_ = descriptor == -1 ? -2 : descriptor;  // -1 would mean the working directory.
+    return directory;
+}
+
+Directory::~Directory() {
+    if (owned_) {
+        posix::set_owned(descriptor_of(handle_), false);
+        posix::close_directory(descriptor_of(handle_), state_);
+    }
+}
+
+Result<Directory> Directory::open(const Char* path, Follow follow, Purpose purpose) const {
+    const int flags = O_DIRECTORY | open_flags(follow) |
+                      (purpose == Purpose::list ? O_RDONLY | O_NONBLOCK : resolve_only);
+    const int descriptor =
+        posix::retry([&] { return openat(descriptor_of(handle_), path, flags); });
+    if (descriptor < 0) {
+        return {{}, {errno}};
+    }
+    posix::set_owned(descriptor, true);
+    Directory opened = borrow(descriptor);
+    opened.owned_ = true;
+    return {std::move(opened)};
+}
+
+Error Directory::stat(const Char* path, Follow follow, Stat& result) const {
+    struct stat raw;
+    const Error error = error_of(
+        [&] { return fstatat(descriptor_of(handle_), path, &raw, posix::at_flags(follow)); });
+    if (!error) {
+        convert(raw, result);
+    }
+    return error;
+}
+
+Result<Path> Directory::read_link(const Char* path) const {
+    std::array<char, PATH_MAX> target{};
+    const ssize_t length = readlinkat(descriptor_of(handle_), path, target.data(), target.size());
+    if (length < 0) {
+        return {{}, {errno}};
+    }
+    return {Path(target.data(), static_cast<std::size_t>(length))};
+}
+
+Result<File> Directory::open_file(const Char* path, Access access, Follow follow) const {
+    const int flags = open_flags(access) | open_flags(follow) | O_NOCTTY;
+    const auto attempt = [&](int extra) {
+        return posix::retry(
+            [&] { return openat(descriptor_of(handle_), path, flags | extra, 0666); });
+    };
+    int descriptor = attempt(O_NONBLOCK);
+    if (descriptor < 0 && errno == EWOULDBLOCK) {  // A file server's lease is being broken.
+        descriptor = attempt(0);
+    }
+    if (descriptor < 0) {
+        return {{}, {errno}};
+    }
+    return {File(descriptor)};
+}
+
+Error Directory::make_directory(const Char* path) const {
+    return error_of([&] { return mkdirat(descriptor_of(handle_), path, 0777); });
+}
+
+Error Directory::set_times(const Char* path, const Time* accessed, const Time* modified) const {
+    const std::array times{to_timespec(accessed), to_timespec(modified)};
+    return error_of(
+        [&] { return utimensat(descriptor_of(handle_), path, times.data(), AT_SYMLINK_NOFOLLOW); });
+}
+
+Error Directory::sync() const {
+    const Error error = error_of([&] { return fsync(descriptor_of(handle_)); });
+    return error.code == EINVAL ? Error{} : error;  // The filesystem has nothing to do for one.
+}
+
+bool Directory::stores_data() const { return platform::stores_data(descriptor_of(handle_)); }
+
+}  // namespace briskfs::platform

@@ -1,0 +1,86 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "platform/posix/posix.h"
+
+namespace briskfs::platform {
+
+namespace {
+
+// A byte for each descriptor. Only the pages that are touched cost memory.
+std::array<std::atomic<bool>, std::size_t{1} << 20U> owned_descriptors;
+
+bool is_tracked(int descriptor) {
+    return static_cast<std::size_t>(descriptor) < owned_descriptors.size();
+}
+
+}  // namespace
+
+void posix::set_owned(int descriptor, bool owned) {
+    if (is_tracked(descriptor)) {
+        owned_descriptors[static_cast<std::size_t>(descriptor)].store(owned,
+                                                                      std::memory_order_relaxed);
+    }
+}
+
+bool owns(int descriptor) {
+    return is_tracked(descriptor) &&
+           owned_descriptors[static_cast<std::size_t>(descriptor)].load(std::memory_order_relaxed);
+}
+
+File::File(int descriptor) : descriptor_(descriptor) { posix::set_owned(descriptor, true); }
+
+int File::release() {
+    posix::set_owned(descriptor_, false);
+    return std::exchange(descriptor_, -1);
+}
+
+Error File::write(std::string_view& data) const {
+    constexpr std::size_t most = std::size_t{1} << 30U;  // macOS refuses more than INT_MAX.
+    while (!data.empty()) {
+        const ssize_t written = posix::retry(
+            [&] { return ::write(descriptor_, data.data(), std::min(data.size(), most)); });
+        if (written <= 0) {
+            return {written == 0 ? EIO : errno};
+        }
+        data.remove_prefix(static_cast<std::size_t>(written));
+    }
+    return {};
+}
+
+Result<std::size_t> File::read(char* buffer, std::size_t size) const {
+    const ssize_t count = posix::retry([&] { return ::read(descriptor_, buffer, size); });
+    if (count < 0) {
+        return {0, {errno}};
+    }
+    return {static_cast<std::size_t>(count)};
+}
+
+Error File::seek_to_end() const {
+    return posix::error_of([&] { return lseek(descriptor_, 0, SEEK_END); });
+}
+
+Error File::set_mode(std::uint32_t mode) const {
+    return posix::error_of([&] { return fchmod(descriptor_, static_cast<mode_t>(mode)); });
+}
+
+Error File::sync() const {
+#ifdef F_FULLFSYNC
+    // On macOS, fsync leaves the data in the drive's cache. Not every filesystem offers more.
+    if (fcntl(descriptor_, F_FULLFSYNC) == 0) {
+        return {};
+    }
+#endif
+    return posix::error_of([&] { return fsync(descriptor_); });
+}
+
+Error File::close() {
+    // Never repeated: even after EINTR the number may already be somebody else's.
+    return {descriptor_ >= 0 && ::close(release()) != 0 ? errno : 0};
+}
+
+}  // namespace briskfs::platform

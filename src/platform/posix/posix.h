@@ -1,0 +1,46 @@
+// What the shared POSIX code and the back ends beside it (linux, portable) need from each other.
+#pragma once
+
+#include <fcntl.h>
+
+#include <cerrno>
+
+#include "platform/platform.h"
+
+namespace briskfs::platform::posix {
+
+// Repeats `call`, which returns a negative number on failure, while a signal interrupts it.
+template <typename Call> auto retry(Call call) {
+    auto result = call();
+    while (result < 0 && errno == EINTR) {
+        result = call();
+    }
+    return result;
+}
+
+template <typename Call> Error error_of(Call call) { return {retry(call) < 0 ? errno : 0}; }
+
+inline int descriptor_of(std::intptr_t handle) {
+    return handle == -1 ? AT_FDCWD : static_cast<int>(handle);
+}
+
+inline int at_flags(Follow follow) { return follow == Follow::yes ? 0 : AT_SYMLINK_NOFOLLOW; }
+
+inline bool is_dots(PathView name) { return name == "." || name == ".."; }
+
+// Keeps the books for `owns`.
+void set_owned(int descriptor, bool owned);
+
+// `examine` through plain stat calls. A null `path` means `descriptor` itself.
+Result<Facts> examine_by_stat(int descriptor, const char* path, Follow follow);
+
+// ---- Defined by each back end ----
+
+// Closes a directory, with the `state` that its `read` may have attached.
+void close_directory(int descriptor, void* state);
+
+// A name for the calling thread, and a wait until the OS has stopped counting it.
+long thread_number();
+void await_thread_exit(long number);
+
+}  // namespace briskfs::platform::posix

@@ -1,0 +1,118 @@
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <csignal>
+#include <cstdlib>
+#include <memory>
+
+#include "platform/posix/posix.h"
+
+namespace briskfs::platform {
+
+namespace {
+
+constexpr std::array<std::pair<int, Cause>, 10> causes{{
+    {ENOENT, Cause::not_found},
+    {ENOTDIR, Cause::not_directory},
+    {ELOOP, Cause::link},
+    {EMLINK, Cause::link},  // FreeBSD's answer to O_NOFOLLOW.
+    {EEXIST, Cause::exists},
+    {EACCES, Cause::denied},
+    {EPERM, Cause::denied},
+    {EMFILE, Cause::no_descriptors},
+    {ENFILE, Cause::no_descriptors},
+    {EBADF, Cause::bad_descriptor},
+}};
+
+Result<Path> take(char* allocated) {
+    const Error error{errno};
+    const std::unique_ptr<char, void (*)(void*)> text(allocated, std::free);
+    return text ? Result<Path>{text.get()} : Result<Path>{{}, error};
+}
+
+}  // namespace
+
+bool is_absolute(PathView path) { return path.starts_with('/'); }
+
+bool is_ordinary_name(PathView /*name*/) { return true; }
+
+Cause cause_of(Error error) {
+    const auto* found = std::ranges::find(causes, error.code, &std::pair<int, Cause>::first);
+    if (found != causes.end()) {
+        return found->second;
+    }
+    return error.code == EINVAL ? Cause::invalid : Cause::other;
+}
+
+Error error_for(Cause cause) {
+    const auto* found = std::ranges::find(causes, cause, &std::pair<int, Cause>::second);
+    return {found == causes.end() ? EINVAL : found->first};
+}
+
+Result<Path> working_directory() {
+    std::array<char, PATH_MAX> buffer;
+    if (getcwd(buffer.data(), buffer.size()) != nullptr) {
+        return {buffer.data()};
+    }
+    return take(getcwd(nullptr, 0));
+}
+
+Result<Path> real_path(const Char* path) { return take(realpath(path, nullptr)); }
+
+Path environment(const Char* name) {
+    const char* value = std::getenv(name);
+    return value == nullptr ? "" : value;
+}
+
+std::size_t descriptor_limit() {
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return static_cast<std::size_t>(std::min<rlim_t>(limit.rlim_cur, INT_MAX));
+}
+
+void sync_everything() { ::sync(); }
+
+void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
+    pthread_atfork(before, in_parent, in_child);
+}
+
+struct Thread {
+    void (*run)(void*);
+    void* argument;
+    pthread_t handle{};
+    long number = 0;
+};
+
+Thread* start_thread(void (*run)(void*), void* argument) {
+    auto thread = std::make_unique<Thread>(Thread{run, argument});
+    const auto main = [](void* self) -> void* {
+        auto* started = static_cast<Thread*>(self);
+        started->number = posix::thread_number();
+        started->run(started->argument);
+        return nullptr;
+    };
+    // The new thread inherits the mask, so signals keep interrupting the program's own threads.
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, std::size_t{1} << 20U);
+    const int failed = pthread_create(&thread->handle, &attributes, main, thread.get());
+    pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    return failed == 0 ? thread.release() : nullptr;
+}
+
+void join_thread(Thread* thread) {
+    const std::unique_ptr<Thread> joined(thread);
+    pthread_join(joined->handle, nullptr);
+    posix::await_thread_exit(joined->number);
+}
+
+}  // namespace briskfs::platform
