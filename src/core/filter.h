@@ -2,12 +2,21 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "core/failure.h"
 #include "core/path.h"
 
 namespace briskfs {
+
+namespace ignore {
+enum class Case : bool;
+struct Candidate;
+struct Reader;
+struct Repository;
+}  // namespace ignore
 
 // The rules in force in one directory. Immutable, so workers share it freely.
 class Filter {
@@ -28,6 +37,23 @@ public:
 
     // `relative` is as it was for the `enter` that returned this filter.
     [[nodiscard]] bool excludes(PathView relative, PathView name, bool is_directory) const;
+
+private:
+    struct Options;
+    struct Layer;
+
+    void start_at(const Path& root, std::vector<Failure>& failures);
+    void start_work_tree(const ignore::Reader& reader,
+                         const std::optional<ignore::Repository>& repository);
+    void add_layer(std::string_view text);
+    [[nodiscard]] bool git_ignores(const ignore::Candidate& candidate) const;
+
+    std::shared_ptr<const Options> options_;
+    std::shared_ptr<const Layer> layers_;  // The ignore files in force, strongest first.
+    std::string directory_;        // From the top of the outermost work tree. A "/" ends each name.
+    std::size_t root_length_ = 0;  // How much of directory_ leads to the root.
+    ignore::Case letter_case_{};
+    bool root_is_ignored_ = false;
 };
 
 }  // namespace briskfs
