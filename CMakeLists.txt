@@ -32,6 +32,17 @@ set_target_properties(_core PROPERTIES
   CXX_EXTENSIONS OFF CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   CXX_SCAN_FOR_MODULES OFF)
 
+if(WIN32)
+  target_link_libraries(_core PRIVATE ntdll)
+  option(BRISKFS_NATIVE_TESTS "Build the Windows back end's test program" OFF)
+  if(BRISKFS_NATIVE_TESTS)
+    add_executable(test_windows tests/native/test_windows.cpp ${back_end_sources})
+    target_include_directories(test_windows PRIVATE src)
+    target_compile_features(test_windows PRIVATE cxx_std_20)
+    target_link_libraries(test_windows PRIVATE ntdll Threads::Threads)
+  endif()
+endif()
+
 if(MSVC)
   target_compile_options(_core PRIVATE /W3 /permissive- /utf-8 /bigobj)
 else()

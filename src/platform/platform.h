@@ -34,6 +34,9 @@ bool is_absolute(PathView path);
 // out drive letters, device names and alternate streams.
 bool is_ordinary_name(PathView name);
 
+// Names that fold alike mean the same entry in a directory that ignores case. Windows only.
+Path fold_case(PathView name);
+
 // ---- Errors ----
 
 // An errno value, or a Win32 error code on Windows. Zero is success.
@@ -96,7 +99,15 @@ struct Stat {
     std::uint32_t generation;  // st_gen, or st_reparse_tag on Windows.
     Time born;
 #endif
+#ifdef _WIN32
+    std::uint64_t inode_high;  // ReFS has 128-bit ids. `inode` is mix_inode(low half, this).
+#endif
 };
+
+// Folds a 128-bit file id into 64 bits that still tell files apart. Mixing twice undoes it.
+constexpr std::uint64_t mix_inode(std::uint64_t low, std::uint64_t high) {
+    return low ^ (high * 0x9E3779B97F4A7C15U);
+}
 
 struct FileId {
     std::uint64_t device = 0;

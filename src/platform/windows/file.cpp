@@ -1,0 +1,134 @@
+// Files by their C runtime descriptors. The work goes to the handle, for the real error code.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <io.h>
+
+#include "platform/windows/win32.h"
+
+#ifdef __MINGW32__  // Its headers leave this one out.
+extern "C" _invalid_parameter_handler __cdecl
+_set_thread_local_invalid_parameter_handler(_invalid_parameter_handler);
+#endif
+
+namespace briskfs::platform {
+namespace {
+
+constexpr int runtime_limit = 8192;  // The size of the C runtime's descriptor table.
+
+// Larger transfers can fail on a file server for want of kernel memory.
+constexpr std::size_t largest_transfer = 16 << 20;
+
+std::array<std::atomic<bool>, runtime_limit> owned;
+
+bool in_table(int descriptor) { return descriptor >= 0 && descriptor < runtime_limit; }
+
+void mark(int descriptor, bool is_owned) {
+    if (in_table(descriptor)) {
+        owned[static_cast<std::size_t>(descriptor)] = is_owned;
+    }
+}
+
+// While this lives, a bad descriptor is an error. The C runtime would end the process.
+class Lenient {
+public:
+    Lenient() : previous_(_set_thread_local_invalid_parameter_handler(ignore)) {}
+    Lenient(const Lenient&) = delete;
+    Lenient& operator=(const Lenient&) = delete;
+    ~Lenient() { _set_thread_local_invalid_parameter_handler(previous_); }
+
+private:
+    static void __cdecl ignore(const wchar_t*, const wchar_t*, const wchar_t*, unsigned int,
+                               std::uintptr_t) {}
+
+    _invalid_parameter_handler previous_;
+};
+
+Error outcome(BOOL succeeded) { return succeeded ? Error{} : last_error(); }
+
+}  // namespace
+
+HANDLE handle_of(int descriptor) {
+    const Lenient lenient;
+    const std::intptr_t handle = _get_osfhandle(descriptor);
+    // -2 stands for a standard stream that has no console behind it.
+    return handle == -2 ? INVALID_HANDLE_VALUE : reinterpret_cast<HANDLE>(handle);
+}
+
+File::File(int descriptor) : descriptor_(descriptor) { mark(descriptor, true); }
+
+int File::release() {
+    mark(descriptor_, false);
+    return std::exchange(descriptor_, -1);
+}
+
+Error File::write(std::string_view& data) const {
+    HANDLE handle = handle_of(descriptor_);
+    while (!data.empty()) {
+        const auto size = static_cast<DWORD>(std::min(data.size(), largest_transfer));
+        DWORD written = 0;
+        const Error error = outcome(WriteFile(handle, data.data(), size, &written, nullptr));
+        data.remove_prefix(written);
+        if (error || written == 0) {
+            return error ? error : Error{ERROR_WRITE_FAULT};
+        }
+    }
+    return {};
+}
+
+Result<std::size_t> File::read(char* buffer, std::size_t size) const {
+    const auto wanted = static_cast<DWORD>(std::min(size, largest_transfer));
+    DWORD count = 0;
+    const Error error = outcome(ReadFile(handle_of(descriptor_), buffer, wanted, &count, nullptr));
+    return {count, error.code == ERROR_BROKEN_PIPE ? Error{} : error};
+}
+
+Error File::seek_to_end() const {
+    return outcome(SetFilePointerEx(handle_of(descriptor_), LARGE_INTEGER{}, nullptr, FILE_END));
+}
+
+// As with os.chmod, only the owner's write bit has a meaning.
+Error File::set_mode(std::uint32_t mode) const {
+    HANDLE handle = handle_of(descriptor_);
+    FILE_BASIC_INFO old{};
+    if (!GetFileInformationByHandleEx(handle, FileBasicInfo, &old, sizeof old)) {
+        return last_error();
+    }
+    const bool is_read_only = (old.FileAttributes & FILE_ATTRIBUTE_READONLY) != 0;
+    if (is_read_only == ((mode & 0200U) == 0)) {
+        return {};
+    }
+    FILE_BASIC_INFO changed{};  // Zero leaves a field alone, so "no attributes" is spelled NORMAL.
+    changed.FileAttributes =
+        (old.FileAttributes ^ FILE_ATTRIBUTE_READONLY) & ~DWORD{FILE_ATTRIBUTE_NORMAL};
+    if (changed.FileAttributes == 0) {
+        changed.FileAttributes = FILE_ATTRIBUTE_NORMAL;
+    }
+    return outcome(SetFileInformationByHandle(handle, FileBasicInfo, &changed, sizeof changed));
+}
+
+Error File::sync() const { return outcome(FlushFileBuffers(handle_of(descriptor_))); }
+
+Error File::close() {
+    if (descriptor_ < 0) {
+        return {};
+    }
+    const Lenient lenient;
+    _doserrno = 0;
+    if (_close(release()) == 0) {
+        return {};
+    }
+    const unsigned long code = _doserrno;
+    return win32_error(code != 0 ? code : ERROR_INVALID_HANDLE);
+}
+
+bool stores_data(int descriptor) { return GetFileType(handle_of(descriptor)) == FILE_TYPE_DISK; }
+
+bool owns(int descriptor) {
+    return in_table(descriptor) && owned[static_cast<std::size_t>(descriptor)];
+}
+
+std::size_t descriptor_limit() { return runtime_limit; }
+
+}  // namespace briskfs::platform
