@@ -1,0 +1,262 @@
+"""Pack: Appender's interface over one physical file. This part buffers; _pack_file stores."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import errno
+import os
+import re
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import briskfs
+from briskfs._pack_file import Data, PackFile
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer, StrOrBytesPath
+
+MAX_BUFFERED = 32 << 20
+NAME_OVERHEAD = 256  # What the buffer spends on a name, beyond its bytes.
+LONGEST_NAME = 4096
+
+_is_plain_name = re.compile(rb"(?:[^./\\:\0][^/\\:\0]*/)*[^./\\:\0][^/\\:\0]*").fullmatch
+
+
+class Pack:
+    """Keeps many small logical files in one physical file, which it creates if it is missing.
+
+    It takes the place of an `Appender` with a root. Threads and processes may share it. A foreign,
+    damaged or newer file raises OSError and is left as it is.
+
+    >>> with Pack("objects.pack") as pack:
+    ...     pack.append("logs/today", b"one")
+    ...     pack.read("logs/today")
+    b'one'
+    """
+
+    __module__ = "briskfs"
+    _closed = True  # Until __init__ has succeeded.
+
+    def __init__(self, path: StrOrBytesPath) -> None:
+        self._file = PackFile(os.fspath(path))
+        self._lock = threading.RLock()  # Guards the file and all that follows.
+        self._busy = False
+        self._pending: dict[bytes, Data] = {}
+        self._buffered = 0
+        with _registry.lock:
+            _registry.packs.add(self)
+        with self._lock:
+            self._file.open()
+            self._closed = False
+
+    def append(self, name: StrOrBytesPath, data: ReadableBuffer) -> None:
+        """Adds `data` to the end of the logical file `name`, which it creates if it is missing.
+
+        >>> pack.append("logs/today", b"one more line\\n")
+        """
+        key = _key(name)
+        if type(data) is not bytes:
+            data = _flat(data)
+        cost = len(data) + len(key) + NAME_OVERHEAD
+        with self._lock:
+            if self._closed or self._busy or self._buffered + cost > _registry.max_buffered:
+                with self._exclusive():
+                    self._flush()
+                    if cost > _registry.max_buffered:
+                        self._file.write({key: data})
+                        return
+            held = self._pending.get(key)
+            if held is None:
+                self._pending[key] = bytes(data)
+                self._buffered += cost
+                return
+            if not isinstance(held, bytearray):
+                held = self._pending[key] = bytearray(held)
+            held += data
+            self._buffered += len(data)
+
+    def flush(self) -> None:
+        """Commits what is buffered: other processes see it, and it survives the death of this one.
+
+        If this fails, the data stays buffered for another try.
+
+        >>> pack.flush()
+        """
+        with self._exclusive():
+            self._flush()
+
+    def sync(self) -> None:
+        """Flushes, and makes the whole pack survive a power failure.
+
+        >>> pack.sync()
+        """
+        with self._exclusive():
+            self._flush()
+            self._file.sync()
+
+    def close(self) -> None:
+        """Flushes and closes. The pack is closed even if that fails. Closing twice does nothing.
+
+        >>> pack.close()
+        """
+        with self._lock:
+            if self._closed:
+                return
+            with self._exclusive():
+                try:
+                    self._flush()
+                finally:
+                    self._closed = True
+                    self._pending.clear()
+                    self._file.disconnect()
+
+    def read(self, name: StrOrBytesPath) -> bytes:
+        """All of a logical file, with what is still buffered. FileNotFoundError if there is none.
+
+        >>> pack.read("logs/today")
+        b'one'
+        """
+        key = _key(name)
+        with self._exclusive():
+            parts: list[Data] = [*self._file.read([key])[key]]
+            if key in self._pending:
+                parts.append(self._pending[key])
+            if not parts:
+                raise OSError(errno.ENOENT, "No such file in the pack", os.fspath(name))
+            return b"".join(parts)
+
+    def names(self) -> list[Any]:
+        """The logical files in byte order: as bytes if the pack's path was bytes, or else as str.
+
+        >>> pack.names()
+        ['logs/today']
+        """
+        with self._exclusive():
+            keys = sorted({*self._file.names(), *self._pending})
+        return keys if isinstance(self._file.path, bytes) else [os.fsdecode(key) for key in keys]
+
+    def extract(self, root: StrOrBytesPath) -> None:
+        """Flushes, and writes every logical file below `root` through a `Writer`.
+
+        >>> pack.extract("unpacked")
+        """
+        with self._exclusive():
+            self._flush()
+            keys = iter(self._file.names())
+        as_bytes = isinstance(os.fspath(root), bytes)
+        with briskfs.Writer(root) as writer:
+            while batch := self._read_batch(keys):
+                for key, chunks in batch.items():
+                    if not chunks:
+                        raise self._file.damage(f"no data for {os.fsdecode(key)!r}")
+                    data = b"".join(chunks)
+                    chunks.clear()
+                    writer.write(key if as_bytes else os.fsdecode(key), data)
+
+    def __enter__(self) -> Pack:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if not self._closed:
+            self.close()
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        with self._lock:
+            if self._closed:
+                raise ValueError("I/O operation on a closed Pack")
+            if self._busy:  # A signal handler has cut into a transaction.
+                raise RuntimeError("reentrant call inside a Pack")
+            try:
+                self._busy = True
+                yield
+            finally:
+                self._busy = False
+
+    def _flush(self) -> None:
+        if self._pending:
+            self._file.write(self._pending)
+        self._buffered = 0
+
+    def _read_batch(self, keys: Iterator[bytes]) -> dict[bytes, list[bytes]]:
+        with self._exclusive():
+            return self._file.read(keys)
+
+
+def _flat(data: ReadableBuffer) -> bytes | memoryview:
+    view = memoryview(data)
+    return view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
+
+
+def _key(name: StrOrBytesPath) -> bytes:
+    """The one spelling under which `name` is stored."""
+    key = os.fsencode(name)
+    if len(key) > LONGEST_NAME:
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), os.fspath(name))
+    if _is_plain_name(key):
+        return key
+    if b"\0" in key:
+        raise ValueError("embedded null byte")
+    separator = os.fsencode(os.sep)
+    normal = os.path.normpath(key).replace(separator, b"/")
+    if os.path.splitdrive(key)[0] or normal.partition(b"/")[0] in (b"", b".."):
+        raise OSError(errno.EACCES, "Path leads out of the pack", os.fspath(name))
+    if os.path.basename(key) in (b"", b".", b".."):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(name))
+    return normal
+
+
+class _Registry:
+    """Sees the open packs through a fork and through the end of the process."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # Guards packs, and is held across a fork.
+        self.packs: weakref.WeakSet[Pack] = weakref.WeakSet()
+        self.max_buffered = MAX_BUFFERED
+        self._held: list[Pack] = []
+
+    def before_fork(self) -> None:
+        """An SQLite connection must not cross a fork, not even to be closed."""
+        self.lock.acquire()
+        for pack in list(self.packs):
+            pack._lock.acquire()
+            self._held.append(pack)
+            pack._file.disconnect()
+
+    def after_fork(self) -> None:
+        while self._held:
+            self._held.pop()._lock.release()
+        self.lock.release()
+
+    def after_fork_in_child(self) -> None:
+        for pack in self._held:
+            pack._pending.clear()  # The parent will write it.
+            pack._buffered = 0
+        self.after_fork()
+
+    def at_exit(self) -> None:
+        """Packs stay open, without a buffer, for the exit handlers that run after this one."""
+        self.max_buffered = 0
+        with self.lock:
+            packs = list(self.packs)
+        with contextlib.ExitStack() as stack:  # One failure must not stop the others.
+            for pack in packs:
+                if not pack._closed:
+                    stack.callback(pack.flush)
+
+
+_registry = _Registry()
+atexit.register(_registry.at_exit)
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_registry.before_fork,
+        after_in_parent=_registry.after_fork,
+        after_in_child=_registry.after_fork_in_child,
+    )
