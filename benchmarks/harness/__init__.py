@@ -1,0 +1,1 @@
+"""What the benchmarks share: inputs, storage, timing and results."""

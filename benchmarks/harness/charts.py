@@ -1,0 +1,69 @@
+"""Bar charts of ratios."""
+
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from harness.results import RATIO, amount
+
+COLOURS = {"briskfs": "#1f6fb2", "others": "#a9b0b8", "bare system calls (C++)": "#e0a030"}
+OURS, OTHERS, LIMIT = COLOURS
+INCHES_PER_BAR = 0.25
+
+
+class Bar(NamedTuple):
+    label: str
+    ratio: float
+    kind: str = OURS
+    target: float | None = None
+
+
+def _draw(axes, title, bars):
+    places = range(len(bars))
+    axes.barh(places, [b.ratio for b in bars], 0.72, color=[COLOURS[b.kind] for b in bars])
+    axes.axvline(1, color="#444444", linewidth=0.8, linestyle=":")
+    for place, bar in enumerate(bars):
+        if bar.target:
+            axes.vlines(bar.target, place - 0.44, place + 0.44, color="black", linewidth=1.4)
+        end = max(bar.ratio, bar.target or 0)
+        axes.annotate(
+            amount(bar.ratio),
+            (end, place),
+            (4, 0),
+            textcoords="offset points",
+            va="center",
+            fontsize=9,
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5},
+        )
+    axes.set_yticks(places, [bar.label.replace("`", "") for bar in bars], fontsize=9)
+    axes.set_ylim(len(bars) - 0.4, -0.6)
+    axes.set_xlim(0, 1.14 * max(1, *(max(bar.ratio, bar.target or 0) for bar in bars)))
+    axes.set_title(title.replace("`", ""), loc="left", fontsize=10, fontweight="bold")
+    axes.set_xticks([])
+    axes.tick_params(length=0)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+
+
+def save(path, panels):
+    """Draws `panels`, a dict of bars by title, one below another, each on its own scale."""
+    heights = [len(bars) for bars in panels.values()]
+    figure = Figure(
+        (9, INCHES_PER_BAR * sum(heights) + 0.45 * len(panels) + 0.45), layout="constrained"
+    )
+    grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
+    for axes, (title, bars) in zip(grid[:, 0], panels.items(), strict=True):
+        _draw(axes, title, bars)
+    every = [bar for bars in panels.values() for bar in bars]
+    kinds = {bar.kind for bar in every}
+    keys = [Patch(color=colour, label=kind) for kind, colour in COLOURS.items() if kind in kinds]
+    keys.append(
+        Line2D([], [], color="#444444", linestyle=":", label=f"the baseline's speed, 1{RATIO}")
+    )
+    if any(bar.target for bar in every):
+        keys.append(
+            Line2D([], [], color="black", linestyle="", marker="|", markersize=11, label="target")
+        )
+    figure.legend(handles=keys, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
+    figure.savefig(path, dpi=120, metadata={"Software": None})

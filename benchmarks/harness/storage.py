@@ -1,0 +1,141 @@
+"""Where a row runs: the local disk, warm or cold, slowfs, or a filesystem on a loop device."""
+
+import contextlib
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from support import slowfs
+
+SLOW_STAT = {"stat_us": 500, "list_us": 500}
+SLOW_CLOSE = {"close_us": 1000}
+SLOW_CREATE = {"open_us": 1000, "close_us": 1000}
+FILESYSTEMS = {
+    "ext4": (["mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=0"], "ext4"),
+    "XFS": (["mkfs.xfs", "-q"], "xfs"),
+    "btrfs": (["mkfs.btrfs", "-q"], "btrfs"),
+    "NTFS-3G": (["mkfs.ntfs", "--quick", "--force"], "ntfs-3g"),
+}
+FUSE_CACHE_SECONDS = 1.05  # After this, the kernel has forgotten what the previous run looked up.
+DROP_CACHES = Path("/proc/sys/vm/drop_caches")
+
+
+def need(condition, what):
+    """Skips a row that lacks something. In CI it fails instead."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def spread_children(directory):
+    """Asks ext4 to put each subdirectory in a different block group.
+
+    Without a journal, ext4 searches past recently deleted inodes at every create, so a run would
+    be slowed by the removal of the run before it. Other filesystems refuse the flag.
+    """
+    if shutil.which("chattr"):
+        subprocess.run(["chattr", "+T", directory], capture_output=True, check=False)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A column of the tables. `reading` and `writing` give the `place` of a race."""
+
+    scratch: Path
+    target: float | None = None
+    delays: dict[str, int] = field(default_factory=dict)
+    cold: bool = False
+    filesystem: str = ""
+
+    @property
+    def slow(self):
+        return bool(self.delays)
+
+    @property
+    def label(self):
+        if self.slow:
+            return "simulated: " + " ".join(f"{name}={us}" for name, us in self.delays.items())
+        return self.filesystem or ("local, cold" if self.cold else "local, warm")
+
+    def require(self):
+        if self.slow:
+            slowfs.require()
+            with self._directory():  # Compiles slowfs once, before any contender is forked.
+                pass
+        if self.cold:
+            need(os.access(DROP_CACHES, os.W_OK), "root, to drop the kernel's caches")
+
+    def reading(self, source):
+        """Shows `source` to each run."""
+        if not self.cold:
+            _warm(source)
+        return functools.partial(self._directory, source)
+
+    def writing(self):
+        """Gives each run an empty directory."""
+        return self._directory
+
+    @contextlib.contextmanager
+    def _directory(self, source=None):
+        with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
+            if self.slow:
+                # A mount for each run: no run may inherit attributes that the kernel cached.
+                with slowfs.mount(scratch, source=source, **self.delays) as root:
+                    yield str(root)
+                return
+            if source and self.filesystem == "NTFS-3G":
+                time.sleep(FUSE_CACHE_SECONDS)
+            if self.cold:
+                os.sync()
+                DROP_CACHES.write_text("3")
+            yield str(source or scratch)
+
+
+def _warm(directory):
+    subprocess.run(["du", "-s", directory], stdout=subprocess.DEVNULL, check=True)
+
+
+def behind(directory):
+    """The same files as in a run's `directory`, reached without simulated delays."""
+    path = Path(directory)
+    return slowfs.backing(path) if path.name == "mount" else path
+
+
+@contextlib.contextmanager
+def loop_mount(scratch, filesystem):
+    """Yields the root of a new filesystem, made in a sparse file below `scratch`."""
+    make, kind = FILESYSTEMS[filesystem]
+    need(os.geteuid() == 0, "root, to mount a loop device")
+    need(shutil.which(make[0]), make[0])
+    with tempfile.TemporaryDirectory(dir=scratch) as directory:
+        image, root = Path(directory, "image"), Path(directory, "root")
+        root.mkdir()
+        with image.open("wb") as file:
+            file.truncate(1 << 30)
+        slowfs.run_tool(*make, image)
+        slowfs.run_tool("mount", "-t", kind, "-o", "loop", image, root)
+        try:
+            yield root
+        finally:
+            slowfs.run_tool("umount", root)
+
+
+def columns(**named):
+    """Runs a test once for each column, through the `storage` fixture.
+
+    `local` and `cold` take a target, or None. Any other column is on slowfs, and takes a target
+    and the delays: `@columns(local=2.4, slow=(12, SLOW_STAT))`.
+    """
+    settings = [
+        {"target": value, "cold": name == "cold"}
+        if name in ("local", "cold")
+        else {"target": value[0], "delays": value[1]}
+        for name, value in named.items()
+    ]
+    return pytest.mark.parametrize("storage", settings, ids=list(named), indirect=True)

@@ -1,0 +1,127 @@
+"""Unchanged programs, timed as whole runs from the interpreter's start to its exit."""
+
+import shutil
+import tarfile
+import zipfile
+from functools import partial
+
+import pytest
+
+from harness import trees
+from harness.storage import SLOW_CLOSE, behind, columns
+from harness.workloads import contents, files_in, python, run
+
+WHEEL_FILES = {
+    "METADATA": "Metadata-Version: 2.1\nName: sample\nVersion: 1\n",
+    "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+}
+
+
+def script(code, source):
+    """Contenders that run `code` with the names `source` and `out`, without and with a patch."""
+
+    def contender(prelude, root):
+        names = "import sys; source, out = sys.argv[1:]; "
+        python("-c", prelude + names + code, source, f"{root}/out")
+
+    return {
+        "unpatched": partial(contender, ""),
+        "briskfs": partial(contender, "import briskfs; briskfs.patch(); "),
+    }
+
+
+def output(root, **options):
+    return contents(behind(root) / "out", **options)
+
+
+@pytest.fixture(scope="session")
+def tar_archive(inputs, sample):
+    def build(root):
+        with tarfile.open(root / "sample.tar", "w", format=tarfile.GNU_FORMAT) as archive:
+            archive.add(sample, "sample")
+
+    return inputs.built("tar", build) / "sample.tar"
+
+
+@pytest.fixture(scope="session")
+def wheel(inputs, sample):
+    """The sample as a wheel, which also serves as a zip archive."""
+    name = "sample-1-py3-none-any.whl"
+
+    def build(root):
+        with zipfile.ZipFile(root / name, "w", zipfile.ZIP_DEFLATED) as archive:
+            for each in trees.files_below(sample):
+                archive.write(sample / each, f"sample/{each}")
+            for each, text in WHEEL_FILES.items():
+                archive.writestr(f"sample-1.dist-info/{each}", text)
+            listed = [*archive.namelist(), "sample-1.dist-info/RECORD"]
+            archive.writestr(listed[-1], "".join(f'"{each}",,\n' for each in listed))
+
+    return inputs.built("wheel", build) / name
+
+
+@columns(local=0.97, slow=(3, SLOW_CLOSE))
+def test_tarfile(bench, storage, sample, tar_archive):
+    """`tarfile.extractall`, patched"""
+    contenders = script("import tarfile; tarfile.open(source).extractall(out)", tar_archive)
+    answer = partial(output, mtimes=True)
+    bench.race(contenders, storage.writing(), answer=answer, size=files_in(sample))
+
+
+@columns(local=0.97, slow=(4, SLOW_CLOSE))
+def test_zipfile(bench, storage, sample, wheel):
+    """`zipfile.extractall`, patched"""
+    contenders = script("import zipfile; zipfile.ZipFile(source).extractall(out)", wheel)
+    bench.race(contenders, storage.writing(), answer=output, size=files_in(sample))
+
+
+@columns(local=0.97, slow=(4, SLOW_CLOSE))
+def test_copytree(bench, storage, sample):
+    """`shutil.copytree`, patched"""
+    contenders = script("import shutil; shutil.copytree(source, out)", sample)
+    answer = partial(output, mtimes=True)
+    bench.race(contenders, storage.writing(), answer=answer, size=files_in(sample))
+
+
+@columns(local=0.97, slow=(2.4, SLOW_CLOSE))
+def test_pip(bench, storage, sample, wheel):
+    """`briskfs run -m pip install --no-compile` of a wheel"""
+    options = ["--no-compile", "--no-index", "--ignore-installed", "--disable-pip-version-check"]
+
+    def install(launcher, root):
+        python(*launcher, "-m", "pip", "install", *options, "--prefix", f"{root}/out", wheel)
+
+    contenders = {
+        "unpatched": partial(install, []),
+        "briskfs": partial(install, ["-m", "briskfs", "run"]),
+    }
+    bench.race(contenders, storage.writing(), answer=output, size=files_in(sample))
+
+
+@pytest.fixture
+def git_repository(inputs, storage, sample, small_sample):
+    """A repository of one packed commit, and the files that it holds."""
+    source = small_sample if storage.slow else sample
+
+    def build(root):
+        shutil.copytree(source, root, dirs_exist_ok=True)
+        git = partial(run, "git", "-c", "user.name=test", "-c", "user.email=", cwd=root)
+        git("init")
+        git("add", "--force", ".")
+        git("-c", "gc.auto=0", "commit", "--message", "sample")
+        git("gc")
+
+    return inputs.built(f"git-{source.name}", build), source
+
+
+@columns(local=0.97, slow=(None, SLOW_CLOSE))
+def test_dulwich(bench, storage, git_repository):
+    """dulwich's clone, patched"""
+    repository, source = git_repository
+    contenders = script("from dulwich import porcelain; porcelain.clone(source, out)", repository)
+
+    def answer(root):
+        assert run("git", "status", "--porcelain", cwd=behind(root) / "out") == b""
+        return output(root, skip=[".git"])
+
+    bench.race(contenders, storage.writing(), answer=answer, size=files_in(source))
