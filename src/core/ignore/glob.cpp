@@ -65,7 +65,8 @@ std::optional<ByteSet> take_set(std::string_view& text, Case letter_case) {
         const bool is_range =
             text[at] == '-' && range_start != 0 && at + 1 < text.size() && text[at + 1] != ']';
         at += is_range ? 1 : 0;
-        if (text[at] == '\\' && ++at == text.size()) {
+        at += text[at] == '\\' ? 1 : 0;
+        if (at == text.size()) {
             break;
         }
         const auto byte = static_cast<unsigned char>(text[at]);

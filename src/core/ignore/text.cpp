@@ -59,7 +59,7 @@ Path to_path(std::string_view bytes) {
     Path path;
     for (std::size_t index = 0; index < bytes.size();) {
         const auto first = static_cast<unsigned char>(bytes[index++]);
-        int length = std::countl_one(first);
+        auto length = static_cast<unsigned>(std::countl_one(first));
         std::uint32_t code = first & (0x7FU >> length);
         for (; length > 1 && index < bytes.size(); --length) {
             code = (code << 6U) | (static_cast<unsigned char>(bytes[index++]) & 0x3FU);
