@@ -51,6 +51,13 @@ def scandir_rs_sum(root):
     return scandir_rs_collect(root)()
 
 
+def with_peers(storage, scandir_rs_way, briskfs_way):
+    """On slowfs, Mercurial's listdir is as slow as the baseline, so only one row waits for it."""
+    mercurial = {} if storage.slow else {"Mercurial's listdir": mercurial_listdir}
+    others = {"scandir-rs": scandir_rs_way, "briskfs": briskfs_way}
+    return {SCANDIR_LOOP: scandir_loop} | mercurial | others
+
+
 @columns(local=2.8, cold=2.2, slow=(12, SLOW_STAT))
 def test_scan_table(bench, storage, subject_tree, limit):
     """`scan(tree).table()`"""
@@ -67,9 +74,7 @@ def test_scan_table(bench, storage, subject_tree, limit):
 @columns(local=2.4, slow=(12, SLOW_STAT))
 def test_scan_iterate(bench, storage, subject_tree):
     """Iterating `scan(tree)`, summing `.size`"""
-    contenders = {SCANDIR_LOOP: scandir_loop, "scandir-rs": scandir_rs_sum, "briskfs": scan_iterate}
-    if not storage.slow:  # There it only repeats the baseline's time, as in the row above.
-        contenders["Mercurial's listdir"] = mercurial_listdir
+    contenders = with_peers(storage, scandir_rs_sum, scan_iterate)
     bench.race(contenders, storage.reading(subject_tree), size=entries_in(subject_tree))
 
 
@@ -86,9 +91,7 @@ def test_statdir(bench, storage, large_directory):
         table = briskfs.statdir(root)
         return lambda: (len(table), sum(table.size))
 
-    contenders = {SCANDIR_LOOP: scandir_loop, "briskfs": statdir}
-    if not storage.slow:
-        contenders |= {"Mercurial's listdir": mercurial_listdir, "scandir-rs": scandir_rs_collect}
+    contenders = with_peers(storage, scandir_rs_collect, statdir)
     bench.race(contenders, storage.reading(large_directory), size=entries_in(large_directory))
 
 

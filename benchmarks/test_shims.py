@@ -149,7 +149,7 @@ def test_patched_write(bench, storage):
 
 @columns(local=1.5, slow=(12, SLOW_CLOSE))
 def test_patched_append(bench, storage):
-    """A `with open(path, "ab")` loop"""
+    """Appending in a loop of `with open(path, "ab")`"""
     files, each = bench.scaled(100), 50 if storage.slow else 200
     contenders = before_and_after(partial(append_by_reopening, appends=records(files, each)))
     size = f"{files} files, {each} records each"

@@ -10,7 +10,8 @@ from harness.results import RATIO, amount
 
 COLOURS = {"briskfs": "#1f6fb2", "others": "#a9b0b8", "bare system calls (C++)": "#e0a030"}
 OURS, OTHERS, LIMIT = COLOURS
-INCHES_PER_BAR = 0.25
+INCHES_PER_BAR = 0.27
+TARGET = {"color": "#c0392b", "marker": "^", "markersize": 5, "linestyle": "", "zorder": 3}
 
 
 class Bar(NamedTuple):
@@ -26,16 +27,16 @@ def _draw(axes, title, bars):
     axes.axvline(1, color="#444444", linewidth=0.8, linestyle=":")
     for place, bar in enumerate(bars):
         if bar.target:
-            axes.vlines(bar.target, place - 0.44, place + 0.44, color="black", linewidth=1.4)
-        end = max(bar.ratio, bar.target or 0)
+            axes.plot(bar.target, place + 0.38, **TARGET)
         axes.annotate(
             amount(bar.ratio),
-            (end, place),
+            (bar.ratio, place),
             (4, 0),
             textcoords="offset points",
             va="center",
             fontsize=9,
-            bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5},
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 0},
+            zorder=2.5,
         )
     axes.set_yticks(places, [bar.label.replace("`", "") for bar in bars], fontsize=9)
     axes.set_ylim(len(bars) - 0.4, -0.6)
@@ -62,8 +63,6 @@ def save(path, panels):
         Line2D([], [], color="#444444", linestyle=":", label=f"the baseline's speed, 1{RATIO}")
     )
     if any(bar.target for bar in every):
-        keys.append(
-            Line2D([], [], color="black", linestyle="", marker="|", markersize=11, label="target")
-        )
+        keys.append(Line2D([], [], label="target", **TARGET))
     figure.legend(handles=keys, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
     figure.savefig(path, dpi=120, metadata={"Software": None})

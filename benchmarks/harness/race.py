@@ -121,10 +121,10 @@ def once(contender, directory):
 
 
 def _difference(expected, found):
+    if type(found) is not type(expected) or not isinstance(expected, (dict, list)):
+        return f"expected {reprlib.repr(expected)}, found {reprlib.repr(found)}"
     if isinstance(expected, dict):
         expected, found = expected.items(), found.items()
-    elif not isinstance(expected, list):
-        return f"expected {reprlib.repr(expected)}, found {reprlib.repr(found)}"
     missing, extra = set(expected) - set(found), set(found) - set(expected)
     return (
         f"{len(found)} items for {len(expected)}; "
