@@ -22,4 +22,8 @@ struct Failure {
     bool as_bytes = false;  // The caller gave the path as bytes.
 };
 
+inline Failure escape(Path path) {
+    return {platform::error_for(platform::Cause::denied), std::move(path), Failure::Kind::escape};
+}
+
 }  // namespace briskfs

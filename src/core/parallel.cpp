@@ -3,42 +3,40 @@
 namespace briskfs {
 
 ParallelLoop::ParallelLoop(std::size_t threads, Duration busy_cost)
-    : pool_([this] { return help(); }, threads, busy_cost) {}
+    : pool_([this] { return step(); }, threads, busy_cost) {}
 
 void ParallelLoop::start(std::size_t count, Body body) {
+    abandon();
     const std::lock_guard lock(mutex_);
     body_ = std::move(body);
     count_ = count;
-    next_ = 0;
+    cursor_ = 0;
+    abandoned_ = false;
 }
 
-bool ParallelLoop::help() {
-    const std::size_t slice = pool_.slice();
+bool ParallelLoop::step() {
     std::unique_lock lock(mutex_);
-    if (next_ == count_) {
+    const std::size_t begin = cursor_;
+    const std::size_t count = count_;
+    if (abandoned_ || begin >= count) {
         return false;
     }
-    const std::size_t begin = next_;
-    const std::size_t end = next_ = std::min(count_, begin + slice);
-    const std::size_t left = count_ - end;
     under_way_.push_back(begin);
     lock.unlock();
 
-    if (left >= slice && (begin > 0 || pool_.is_slow())) {
-        pool_.wake(left / slice);
+    if (const std::size_t slices = pool_.slices_for(count - begin); slices > 1) {
+        pool_.wake(slices - 1);
     }
-    const Instant started = Clock::now();
-    body_(begin, end);
-    pool_.observe(Clock::now() - started, end - begin);
+    pool_.run_slice(cursor_, count, std::cref(body_));
 
     lock.lock();
-    std::erase(under_way_, begin);
+    under_way_.erase(std::ranges::find(under_way_, begin));
     progress_.notify_all();
     return true;
 }
 
 std::size_t ParallelLoop::done_locked() const {
-    return under_way_.empty() ? next_ : under_way_.front();
+    return under_way_.empty() ? std::min<std::size_t>(cursor_, count_) : under_way_.front();
 }
 
 std::size_t ParallelLoop::done() {
@@ -47,20 +45,18 @@ std::size_t ParallelLoop::done() {
 }
 
 bool ParallelLoop::finish(Deadline deadline, std::size_t end) {
-    while (done() < end && help()) {
-        if (Clock::now() >= deadline) {
-            break;
-        }
+    while (done() < end && step() && Clock::now() < deadline) {
     }
     std::unique_lock lock(mutex_);
     return progress_.wait_until(lock, deadline,
                                 [&] { return done_locked() >= std::min(end, count_); });
 }
 
-void ParallelLoop::abandon() {
+std::size_t ParallelLoop::abandon() {
     std::unique_lock lock(mutex_);
-    count_ = next_;
+    abandoned_ = true;
     progress_.wait(lock, [&] { return under_way_.empty(); });
+    return done_locked();
 }
 
 }  // namespace briskfs

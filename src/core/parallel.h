@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <limits>
 
 #include "core/pool.h"
@@ -10,21 +9,18 @@ namespace briskfs {
 // Runs a loop on the caller and, once it has proved long enough to repay them, on threads.
 class ParallelLoop {
 public:
-    using Body = std::function<void(std::size_t begin, std::size_t end)>;
+    using Body = std::function<void(std::size_t index)>;
 
     ParallelLoop(std::size_t threads, Duration busy_cost);
 
-    // `body` must stay valid until the loop is finished or abandoned.
+    // What `body` uses must stay valid until the loop is finished or abandoned.
     void start(std::size_t count, Body body);
-
-    // Does one slice, if any is left.
-    bool help();
 
     // Works, then waits, until all below `end` is done.
     bool finish(Deadline deadline, std::size_t end = std::numeric_limits<std::size_t>::max());
 
-    // Hands out no more slices, and waits for those under way.
-    void abandon();
+    // Starts no more slices, and waits for those under way. Returns how many indices were done.
+    std::size_t abandon();
 
     // Everything below this is done.
     [[nodiscard]] std::size_t done();
@@ -32,14 +28,16 @@ public:
     Pool& pool() { return pool_; }
 
 private:
+    bool step();
     [[nodiscard]] std::size_t done_locked() const;
 
-    std::mutex mutex_;  // Guards all but the pool.
+    std::atomic<std::size_t> cursor_{0};
+    std::mutex mutex_;  // Guards the rest, but for the pool.
     std::condition_variable progress_;
     Body body_;
     std::size_t count_ = 0;
-    std::size_t next_ = 0;
-    std::vector<std::size_t> under_way_;  // Where each running slice begins, in order.
+    bool abandoned_ = false;
+    std::vector<std::size_t> under_way_;  // The cursor at the start of each running slice.
     Pool pool_;
 };
 

@@ -1,4 +1,4 @@
-// Lexical work on paths. Nothing here touches the disk.
+// Work on the spelling of paths. Nothing here touches the disk.
 #pragma once
 
 #include <algorithm>
@@ -68,6 +68,31 @@ inline bool is_listable(PathView name) {
     return !name.empty() && name.size() <= longest && !is_dot(name) && !is_dot_dot(name) &&
            platform::is_ordinary_name(name);
 }
+
+// ASCII letters only.
+inline Path fold_case(PathView name) {
+    Path folded(name);
+    for (Char& character : folded) {
+        character =
+            character >= 'A' && character <= 'Z' ? static_cast<Char>(character | 32) : character;
+    }
+    return folded;
+}
+
+inline platform::Result<Path> absolute_path(PathView path) {
+    if (platform::is_absolute(path)) {
+        return {Path(path)};
+    }
+    const auto directory = platform::working_directory();
+    return {directory.error ? Path() : join(directory.value, path), directory.error};
+}
+
+struct FileIdHash {
+    std::size_t operator()(const platform::FileId& id) const {
+        return static_cast<std::size_t>((((id.inode * 31) + id.device) * 0x9E3779B97F4A7C15) >>
+                                        20U);
+    }
+};
 
 struct PathHash {
     using is_transparent = void;

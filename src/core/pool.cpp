@@ -8,7 +8,6 @@ namespace briskfs {
 namespace {
 
 constexpr Duration idle_life = 100ms;
-constexpr Duration slice_time = 200us;
 constexpr std::size_t descriptors_per_thread = 16;  // Two in use, the rest left to the program.
 
 float log_of(Duration duration) {
@@ -35,14 +34,10 @@ void Pool::observe(Duration elapsed, std::size_t operations) {
     // Quicker up than down: cached answers among slow ones must not take the threads away.
     const float weight = sample > mean ? 0.25F : 0.0625F;
     log_latency_.store(mean + (weight * (sample - mean)), std::memory_order_relaxed);
-    observed_.store(true, std::memory_order_relaxed);
 }
 
-std::size_t Pool::slice() const {
-    if (!observed_.load(std::memory_order_relaxed)) {
-        return 1;
-    }
-    return static_cast<std::size_t>(std::max<Duration::rep>(slice_time / (latency() + 1ns), 1));
+std::size_t Pool::slices_for(std::size_t operations) const {
+    return std::min(operations, static_cast<std::size_t>(latency() * operations / slice_time));
 }
 
 std::size_t Pool::width() const {
@@ -51,10 +46,10 @@ std::size_t Pool::width() const {
         const auto waiting = static_cast<std::size_t>(latency() / (2 * busy_cost_));
         wanted = std::min(std::max<std::size_t>(waiting, 1) * processors_, widest_automatic);
     }
-    return std::min(wanted, ceiling_.load(std::memory_order_relaxed));
+    return std::min(wanted, ceiling_);
 }
 
-void Pool::narrow_to(std::size_t threads) { ceiling_ = std::max<std::size_t>(threads, 1); }
+void Pool::assume(Duration latency) { log_latency_ = log_of(latency); }
 
 bool Pool::wake(std::size_t pieces) {
     // A worker leaves `running_` before its last look at `rescan_`, so one of us sees the other.

@@ -1,6 +1,7 @@
 // The one thread pool. Its owner keeps the work, and the pool supplies threads that ask for it.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <functional>
@@ -38,21 +39,50 @@ public:
     // Reports that `operations` took `elapsed` on one thread.
     void observe(Duration elapsed, std::size_t operations);
 
-    // How many operations make a piece of work: enough to be worth a lock, and few enough that
-    // slow ones spread across threads.
-    [[nodiscard]] std::size_t slice() const;
+    // Starts from this latency instead of `busy_cost`.
+    void assume(Duration latency);
+
+    // Calls `body` for indices below `count`, claimed from the shared `cursor`, for one slice of
+    // time: long enough to be worth a lock, and short enough to spread slow work across threads.
+    // Returns how many it did.
+    template <typename Body>
+    std::size_t run_slice(std::atomic<std::size_t>& cursor, std::size_t count, Body body) {
+        constexpr std::size_t longest_stride = 8;
+        const Instant started = Clock::now();
+        Duration elapsed{};
+        std::size_t done = 0;
+        for (std::size_t stride = 1; elapsed < slice_time;) {
+            const std::size_t begin = cursor.fetch_add(stride);
+            const std::size_t end = std::min(begin + stride, count);
+            for (std::size_t index = begin; index < end; ++index, ++done) {
+                body(index);
+            }
+            elapsed = Clock::now() - started;
+            if (end == count) {
+                break;
+            }
+            stride = elapsed < 20us * done ? std::min(2 * stride, longest_stride) : 1;
+        }
+        if (done > 0) {
+            observe(elapsed, done);
+        }
+        return done;
+    }
+
+    // About how many slices `operations` will take.
+    [[nodiscard]] std::size_t slices_for(std::size_t operations) const;
 
     [[nodiscard]] Duration latency() const;
     [[nodiscard]] bool is_slow() const { return latency() > 16 * busy_cost_; }
     [[nodiscard]] std::size_t width() const;
-
-    // Keeps the threads few enough that their open files stay well below the process's limit.
-    void narrow_to(std::size_t threads);
+    [[nodiscard]] bool is_busy() const { return running_ > 0; }
 
     // Joins the threads for good. An owner calls it before destroying what `step` uses.
     void stop();
 
 private:
+    static constexpr Duration slice_time = 200us;
+
     struct Worker {
         Pool* pool;
         platform::Thread* thread = nullptr;
@@ -68,9 +98,8 @@ private:
     const std::size_t threads_;
     const std::size_t processors_;
     const Duration busy_cost_;
-    std::atomic<std::size_t> ceiling_;
+    const std::size_t ceiling_;       // Keeps the threads' open files well below the limit.
     std::atomic<float> log_latency_;  // A geometric mean, so that one preemption counts little.
-    std::atomic<bool> observed_{false};
     std::atomic<bool> stopping_{false};
     std::atomic<bool> rescan_{false};      // Work arrived since a worker last ran dry.
     std::atomic<std::size_t> running_{0};  // Workers that are neither idle nor finished.

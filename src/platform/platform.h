@@ -261,6 +261,7 @@ public:
     [[nodiscard]] Error write(std::string_view& data) const;
     Result<std::size_t> read(char* buffer, std::size_t size) const;  // Zero at the end.
     [[nodiscard]] Error seek_to_end() const;
+    Result<std::int64_t> position() const;
     [[nodiscard]] Error set_mode(std::uint32_t mode) const;
     [[nodiscard]] Error sync() const;
 
@@ -275,6 +276,9 @@ Result<Facts> examine(int descriptor, Detail detail);
 
 // False on /proc, /sys and their kind, where each open and close means something.
 bool stores_data(int descriptor);
+
+// Whether the file is on a kind of filesystem that is known to do nothing visible at close.
+bool is_local(int descriptor);
 
 // Whether a `File` or `Directory` owns this descriptor now.
 bool owns(int descriptor);

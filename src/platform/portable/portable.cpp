@@ -76,6 +76,8 @@ bool stores_data(int descriptor) {
     return fstatvfs(descriptor, &volume) == 0 && volume.f_blocks > 0;
 }
 
+bool is_local(int /*descriptor*/) { return false; }
+
 std::size_t processor_count() {
     return static_cast<std::size_t>(std::max(sysconf(_SC_NPROCESSORS_ONLN), 1L));
 }

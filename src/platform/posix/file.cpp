@@ -64,6 +64,11 @@ Error File::seek_to_end() const {
     return posix::error_of([&] { return lseek(descriptor_, 0, SEEK_END); });
 }
 
+Result<std::int64_t> File::position() const {
+    const off_t position = lseek(descriptor_, 0, SEEK_CUR);
+    return {position, {position < 0 ? errno : 0}};
+}
+
 Error File::set_mode(std::uint32_t mode) const {
     return posix::error_of([&] { return fchmod(descriptor_, static_cast<mode_t>(mode)); });
 }

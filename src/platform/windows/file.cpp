@@ -88,6 +88,13 @@ Error File::seek_to_end() const {
     return outcome(SetFilePointerEx(handle_of(descriptor_), LARGE_INTEGER{}, nullptr, FILE_END));
 }
 
+Result<std::int64_t> File::position() const {
+    LARGE_INTEGER position{};
+    const Error error =
+        outcome(SetFilePointerEx(handle_of(descriptor_), LARGE_INTEGER{}, &position, FILE_CURRENT));
+    return {position.QuadPart, error};
+}
+
 // As with os.chmod, only the owner's write bit has a meaning.
 Error File::set_mode(std::uint32_t mode) const {
     HANDLE handle = handle_of(descriptor_);
@@ -122,6 +129,8 @@ Error File::close() {
     const unsigned long code = _doserrno;
     return win32_error(code != 0 ? code : ERROR_INVALID_HANDLE);
 }
+
+bool is_local(int /*descriptor*/) { return false; }
 
 bool stores_data(int descriptor) { return GetFileType(handle_of(descriptor)) == FILE_TYPE_DISK; }
 

@@ -1,0 +1,71 @@
+"""Finishes what the program left unfinished, and makes sure that a failure there is heard of."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+from _weakrefset import WeakSet
+
+from briskfs import _core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    _Self = TypeVar("_Self", bound="Finishing")
+
+_unfinished: WeakSet[Finishing] = WeakSet()
+
+
+def report(finish: Callable[[], object]) -> None:
+    """Calls `finish` where nobody can catch its error: prints it, and fails the exit status."""
+    try:
+        finish()
+    except OSError as error:
+        _core.fail_at_exit()
+        if sys.stderr is not None:
+            for failure in getattr(error, "failures", None) or [error]:
+                print(f"briskfs: data may be lost: {failure}", file=sys.stderr, flush=True)
+
+
+def finish_all() -> None:
+    for unfinished in _unfinished.copy():
+        report(unfinished._settle)
+    report(_core.drain)
+
+
+class Finishing:
+    """A context manager that also finishes its work if it is dropped, or left open at exit."""
+
+    _is_tracked = False
+
+    def _track(self) -> None:
+        self._is_tracked = True
+        _unfinished.add(self)
+
+    def _settle(self) -> None:
+        """Completes the work so far, and leaves the object usable."""
+        raise NotImplementedError
+
+    def _finish(self) -> None:
+        self._settle()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self._finish()
+
+    def __del__(self, report: Callable[[Callable[[], object]], None] = report) -> None:
+        if self._is_tracked:
+            report(self._finish)
+
+    def __reduce__(self) -> str:
+        raise TypeError(f"cannot pickle or copy {type(self).__name__!r} object")
+
+
+@atexit.register
+def _at_exit() -> None:
+    _core.stop_deferring()
+    finish_all()

@@ -1,0 +1,1 @@
+"""The drop-in functions, and the patch that installs them."""

@@ -1,0 +1,77 @@
+"""Barriers for the calls that raise no audit event, or whose effect comes long after theirs."""
+
+from __future__ import annotations
+
+import sys
+
+from briskfs import _core, _exit
+from briskfs._shims.dropins import native_os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+    Function = Callable[..., Any]
+
+# What this process, or a child that it waited for, has done is seen as soon as these return.
+_CHANGING = ("mkfifo", "mknod", "system", "wait", "wait3", "wait4", "waitid", "waitpid")
+
+# These close descriptors by number, or change what a kept handle or a path is good for.
+_RELEASING = (
+    *("closerange", "chroot", "setns", "unshare", "initgroups", "setgroups"),
+    *("setuid", "seteuid", "setreuid", "setresuid", "setgid", "setegid", "setregid", "setresgid"),
+)
+
+# These fail when the process is out of descriptors, which the shims may be the cause of.
+_OPENING = ("open", "pipe", "pipe2", "dup")
+
+
+def _around(original: Function, before: Callable[[], object] | None) -> Function:
+    record_change = _core.record_change
+
+    def guard(*arguments: object, **keywords: object) -> object:
+        if before is not None:
+            before()
+        try:
+            return original(*arguments, **keywords)
+        finally:
+            record_change()
+
+    return guard
+
+
+def _dup2(fd: int, fd2: int, inheritable: bool = True) -> object:
+    if isinstance(fd2, int) and 0 <= fd2 < 2**31 and _core.owns(fd2):
+        _core.release_descriptors()
+    return native_os.dup2(fd, fd2, inheritable)
+
+
+def _exit_now(status: int) -> object:
+    if not isinstance(status, int):
+        return native_os._exit(status)
+    try:
+        _exit.finish_all()
+    finally:
+        native_os._exit(status or int(_core.has_lost_data()))
+
+
+def guards() -> Iterator[tuple[Function, Function | str]]:
+    """Each function that needs a guard here, with its guard or the name of a native one."""
+
+    def present(names: tuple[str, ...]) -> list[Function]:
+        return [getattr(native_os, name) for name in names if hasattr(native_os, name)]
+
+    for original in present(_CHANGING):
+        yield original, _around(original, None)
+    for original in present(_RELEASING):
+        yield original, _around(original, _core.release_descriptors)
+    for original in present(_OPENING):
+        yield original, "needs_descriptor"
+    yield native_os.close, "close"
+    yield native_os.dup2, _dup2
+    yield native_os._exit, _exit_now
+    if sys.platform != "win32":
+        from _posixsubprocess import fork_exec  # How multiprocessing spawns.
+
+        yield fork_exec, _around(fork_exec, _core.drain)

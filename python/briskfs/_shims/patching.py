@@ -1,0 +1,133 @@
+"""Installs the shims wherever loaded code has captured the originals, and takes them out again."""
+
+from __future__ import annotations
+
+import _io
+import _thread
+import os
+
+from briskfs import _core
+from briskfs._shims import walking
+from briskfs._shims.dropins import native_os
+from briskfs._shims.guards import guards
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_lock = _thread.RLock()  # Guards the three below.
+_active: list[Patch] = []
+_installed: set[str] = set()
+_parts: dict[str, list[tuple[Any, Any]]] = {}  # Each part of a patch, as (original, shim) pairs.
+
+
+def _walk(top: Any, topdown: bool = True, onerror: Any = None, followlinks: bool = False) -> object:
+    chosen = walking.walk if "scandir" in _installed else walking.original
+    return chosen(top, topdown, onerror, followlinks)
+
+
+def _make_parts() -> dict[str, list[tuple[Any, Any]]]:
+    # Not the public drop-ins, so that undoing leaves alone a name that the program bound itself.
+    def shims(*pairs: tuple[Any, Any]) -> list[tuple[Any, Any]]:
+        return [(original, _core.Shim(original, handler)) for original, handler in pairs]
+
+    for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+        setattr(_walk, name, getattr(walking.original, name, None))
+    return {
+        "guards": shims(*guards(), (native_os.stat, "stat"), (native_os.lstat, "lstat")),
+        "scandir": [*shims((native_os.scandir, "scandir")), (walking.original, _walk)],
+        "open": shims((_io.open, "open")),
+        "stat_cache": shims((native_os.listdir, "listdir")),
+    }
+
+
+def _update() -> None:
+    """Makes what is installed match the active patches."""
+    if not _parts:
+        _parts.update(_make_parts())
+    wanted = {part for patch in _active for part in patch._wanted}
+    reads_ahead = all(patch._reads_ahead for patch in _active)
+    _core.configure(reads_ahead, reads_ahead and "stat_cache" in wanted)
+    swaps = []
+    for part in wanted ^ _installed:
+        for original, shim in _parts[part]:
+            swaps.append((original, shim) if part in wanted else (shim, original))
+            if shim is not _walk:
+                shim._enable(part in wanted)  # A closure may keep it after it is undone.
+    _installed.symmetric_difference_update(wanted ^ _installed)
+    if swaps:
+        _core.rebind(swaps)
+
+
+class Patch:
+    """An active patch, as `briskfs.patch` returns it. Leaving its `with` block undoes it.
+
+    patch = briskfs.patch()
+    build()
+    patch.undo()
+    print(patch.stats())
+    """
+
+    __module__ = "briskfs"
+    _wanted: set[str]
+    _reads_ahead: bool
+    _first_counts: dict[str, int]
+    _last_counts: dict[str, int] | None = None
+
+    def __init__(self) -> None:
+        raise TypeError("a Patch comes from briskfs.patch()")
+
+    def undo(self) -> None:
+        """Restore the originals, unless another patch needs the shims, and then `drain`."""
+        with _lock:
+            if self not in _active:
+                return
+            _active.remove(self)
+            _update()
+        try:
+            _core.drain()
+        finally:
+            self._last_counts = _core.counters()
+
+    def stats(self) -> dict[str, int]:
+        """Counts of what was sped up and what was passed through while this patch was active."""
+        counts = self._last_counts or _core.counters()
+        return {name: count - self._first_counts[name] for name, count in counts.items()}
+
+    def __enter__(self) -> Patch:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.undo()
+
+
+def patch(
+    *, scandir: bool = True, open: bool = True, read_ahead: bool = True, stat_cache: bool = False
+) -> Patch:
+    """Speed up the whole process from now on, including modules that are already imported.
+
+    `scandir` replaces `os.scandir` and `os.walk`, and `open` the builtin. Without `read_ahead`,
+    every listing and stat is made when it is asked for. `stat_cache` answers `os.stat` and all that
+    is built on it from what was read ahead. Patches nest.
+
+        with briskfs.patch():
+            shutil.copytree("src", "backup")
+    """
+    new = Patch.__new__(Patch)
+    asked = {"guards": True, "scandir": scandir, "open": open, "stat_cache": stat_cache}
+    new._wanted = {part for part, is_asked in asked.items() if is_asked}
+    new._reads_ahead = bool(read_ahead)
+    new._first_counts = _core.counters()
+    _core.install_barriers()
+    with _lock:
+        _active.append(new)
+        _update()
+    return new
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire,
+        after_in_parent=_lock.release,
+        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )

@@ -1,0 +1,161 @@
+"""The classes that write: `Appender`, `Writer` and `Closer`."""
+
+from __future__ import annotations
+
+import io
+
+from briskfs import _checks, _core
+from briskfs._exit import Finishing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO, Any
+
+    from _typeshed import ReadableBuffer
+
+    from briskfs._types import AnyPath
+
+_NANOSECONDS = 1_000_000_000
+
+
+class Appender(_core.AppenderBase, Finishing):
+    """Appends to many files through buffers and a pool of open handles.
+
+    Appends to one file keep their order, whatever the thread or the spelling of the path. With
+    `root`, paths are relative to it, and one that leads out of it raises `PermissionError`.
+    `max_open` bounds the handles kept open, and `max_buffered` the bytes held in memory.
+
+        with briskfs.Appender("store") as appender:
+            appender.append("data/a.log", b"one record\\n")
+    """
+
+    __module__ = "briskfs"
+
+    def __init__(
+        self,
+        root: AnyPath | None = None,
+        *,
+        max_open: int | None = None,
+        max_buffered: int = 32 << 20,
+    ) -> None:
+        self._start(
+            root,
+            _checks.count("max_open", max_open, _checks.MAX_DESCRIPTORS),
+            _checks.integer("max_buffered", max_buffered, 0, _checks.MAX_BUFFERED),
+        )
+        self._track()
+
+    def _settle(self) -> None:
+        try:
+            self.flush()
+        except ValueError:
+            return  # It is closed.
+
+    def _finish(self) -> None:
+        self.close()
+
+
+class Writer(Finishing):
+    """Writes whole files below `root` on threads: mkdir, create, write, chmod, close and utime.
+
+    Writes to one path keep their order. It holds at most `max_buffered` bytes, and a larger file is
+    written before `write` returns. A path that leads out of the root raises `PermissionError`.
+
+        with briskfs.Writer("out") as writer:
+            writer.write("bin/run", b"#!/bin/sh\\n", mode=0o755)
+    """
+
+    __module__ = "briskfs"
+
+    def __init__(
+        self, root: AnyPath, *, threads: int | None = None, max_buffered: int = 32 << 20
+    ) -> None:
+        self._native: _core.NativeWriter | None = _core.NativeWriter(
+            root,
+            _checks.count("threads", threads, _checks.MAX_THREADS),
+            _checks.integer("max_buffered", max_buffered, 0, _checks.MAX_BUFFERED),
+        )
+        self._track()
+
+    def write(
+        self,
+        path: AnyPath,
+        data: ReadableBuffer,
+        *,
+        mode: int | None = None,
+        mtime_ns: int | None = None,
+    ) -> None:
+        """Queue one file, replacing any that is there. `drain` raises if it fails.
+
+        `mode` is applied exactly, whatever the umask.
+        """
+        if (native := self._native) is None:
+            raise ValueError("the Writer is closed")
+        if mode is not None:
+            mode = _checks.integer("mode", mode, 0, 0o177777) & 0o7777  # An st_mode will do.
+        modified = None
+        if mtime_ns is not None:
+            limit = 2**62 * _NANOSECONDS
+            modified = divmod(_checks.integer("mtime_ns", mtime_ns, -limit, limit), _NANOSECONDS)
+        native.write(path, data, mode, modified)
+
+    def drain(self) -> None:
+        """Wait for the files queued so far. Raises the first failure, with all as `.failures`."""
+        if (native := self._native) is not None:
+            native.drain()
+
+    _settle = drain
+
+    def _finish(self) -> None:
+        try:
+            self.drain()
+        except OSError:
+            self._native = None
+            raise
+        self._native = None  # Not after Ctrl-C, which leaves files to finish.
+
+
+class Closer(Finishing):
+    """Closes files on threads, so that a slow close does not stall the program.
+
+    The number of threads follows the latency that it sees, and quick closes run inline. `close`
+    blocks while more than `max_pending` are in flight.
+
+        with briskfs.Closer() as closer:
+            file = open("out.bin", "wb")
+            file.write(b"data")
+            closer.close(file)
+    """
+
+    __module__ = "briskfs"
+
+    def __init__(self, *, threads: int | None = None, max_pending: int | None = None) -> None:
+        self._native = _core.NativeCloser(
+            _checks.count("threads", threads, _checks.MAX_THREADS),
+            _checks.count("max_pending", max_pending, _checks.MAX_DESCRIPTORS),
+        )
+        self._track()
+
+    def close(self, fd_or_file: int | IO[Any] | io.IOBase) -> None:
+        """Take over a descriptor or a file object, which is flushed and closed as of now.
+
+        Only a regular file's close(2) moves to a thread. `drain` raises if that fails.
+        """
+        if isinstance(fd_or_file, int):
+            self._native.close_descriptor(_checks.descriptor("fd_or_file", fd_or_file))
+            return
+        if not callable(getattr(fd_or_file, "close", None)):
+            raise TypeError(f"expected a descriptor or a file, not {type(fd_or_file).__name__}")
+        raw: object = fd_or_file
+        if isinstance(raw, io.TextIOWrapper):
+            raw = raw.buffer
+        if isinstance(raw, io.BufferedWriter | io.BufferedRandom | io.BufferedReader):
+            raw = raw.raw
+        self._native.intercept(raw)
+        fd_or_file.close()
+
+    def drain(self) -> None:
+        """Wait for the closes handed over so far. Raises `CloseError` if any failed."""
+        self._native.drain()
+
+    _settle = drain

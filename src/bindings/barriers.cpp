@@ -1,0 +1,382 @@
+#include "bindings/barriers.h"
+
+#include <fcntl.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "bindings/paths.h"
+#include "core/changes.h"
+#include "core/counters.h"
+#include "core/deferral.h"
+#include "core/read_ahead.h"
+
+namespace briskfs::python {
+
+using platform::Detail;
+using platform::Directory;
+using platform::Facts;
+using platform::FileId;
+using platform::Follow;
+using platform::Type;
+
+namespace {
+
+std::atomic<bool> is_installed{false};
+thread_local int open_flags = 0;
+
+// The arguments of an audit event. One that is missing reads as None.
+struct Event {
+    PyObject* tuple;
+    PyObject* operator[](Py_ssize_t index) const {
+        return index < PyTuple_GET_SIZE(tuple) ? PyTuple_GET_ITEM(tuple, index) : Py_None;
+    }
+};
+
+Deferral& deferral() { return Deferral::instance(); }
+
+int to_descriptor(PyObject* object) {
+    int overflow = 0;
+    const long value = PyLong_Check(object) ? PyLong_AsLongAndOverflow(object, &overflow) : -1;
+    return value < 0 || value > INT_MAX ? -1 : static_cast<int>(value);
+}
+
+// Empty if `object` is not a valid path. The audited call will then fail by itself.
+Path to_path(PyObject* object) {
+    try {
+        return PyLong_Check(object) ? Path() : Path(PathArgument(object).view());
+    } catch (const Raised&) {
+        if (PyErr_ExceptionMatches(PyExc_Exception) == 0) {
+            throw;
+        }
+        PyErr_Clear();
+        return {};
+    }
+}
+
+// The file that a path or descriptor names.
+std::optional<Facts> identify(PyObject* object, Follow follow, PyObject* base = Py_None) {
+    const Path path = to_path(object);
+    const int descriptor = to_descriptor(object);
+    const int base_descriptor = to_descriptor(base);
+    const auto facts = without_gil([&] {
+        if (descriptor >= 0) {
+            return platform::examine(descriptor, Detail::identity);
+        }
+        return (base_descriptor >= 0 ? Directory::borrow(base_descriptor) : Directory())
+            .examine(path.c_str(), follow, Detail::identity);
+    });
+    return facts.error ? std::nullopt : std::optional(facts.value);
+}
+
+void raise_failures(const std::function<bool(const Closer::FailedClose&)>& matches) {
+    // CloseError belongs to the main interpreter.
+    if (PyInterpreterState_Get() == PyInterpreterState_Main()) {
+        raise_any(without_gil([&] { return deferral().closer().take_failures(matches); }));
+    }
+}
+
+void finish_file(FileId id) {
+    until_done([&](Deadline deadline) {
+        if (deferral().release(id) || deferral().closer().is_pending(id)) {
+            counters::count(counters::barrier_waits);
+        }
+        return deferral().closer().finish(deadline, id);
+    });
+}
+
+void drain_file(FileId id) {
+    finish_file(id);
+    raise_failures([&](const Closer::FailedClose& failed) { return failed.id == id; });
+}
+
+// True unless the file can be found, and found to be elsewhere.
+bool may_lie_below(const Closer::FailedClose& failed, FileId directory) {
+    const auto real = platform::real_path(failed.failure.path.c_str());
+    const auto id_of = [](PathView path) {
+        return Directory().examine(Path(path).c_str(), Follow::no, Detail::identity).value.id;
+    };
+    if (real.error || id_of(real.value) != failed.id) {
+        return true;
+    }
+    for (PathView above = split(real.value).prefix; !above.empty();
+         above = split(above.substr(0, above.size() - 1)).prefix) {
+        if (id_of(above) == directory) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// Finishes the close of a file, or those below a directory, and raises if one failed.
+void drain_path(PyObject* path, Follow follow, PyObject* base = Py_None) {
+    const auto facts = deferral().is_idle() ? std::nullopt : identify(path, follow, base);
+    if (facts && platform::type_of(facts->mode) == Type::directory) {
+        finish_closes();
+        raise_failures([&](const auto& failed) { return may_lie_below(failed, facts->id); });
+    } else if (facts) {
+        drain_file(facts->id);
+    }
+}
+
+// ---- One function for each kind of event ----
+
+void on_open(Event event) {
+    const int flags = open_flags = to_descriptor(event[2]);
+    const bool is_stdio_write = flags == 0 && PyUnicode_Check(event[1]) &&
+                                PyUnicode_GET_LENGTH(event[1]) > 0 &&
+                                PyUnicode_READ_CHAR(event[1], 0) != 'r';
+    const bool is_new = (flags & O_CREAT) != 0 && (flags & O_EXCL) != 0;
+    if (!is_new && deferral().concerns_opens() && !PyLong_Check(event[0])) {
+        // The event of os.open, which has no mode, leaves out dir_fd.
+        if (event[1] == Py_None && !platform::is_absolute(to_path(event[0]))) {
+            finish_closes();
+        }
+        if (const auto facts = identify(event[0], Follow::yes)) {
+            drain_file(facts->id);
+        }
+    }
+    if (is_stdio_write || (flags & (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)) != 0) {
+        if (is_plain_path(event[0])) {
+            changes::note_opened_for_writing(split(PathArgument(event[0]).view()).name);
+        }
+        changes::announce();
+    }
+}
+
+void on_rename(Event event) {
+    drain_path(event[0], Follow::no, event[2]);
+    drain_path(event[1], Follow::no, event[3]);
+}
+
+void on_link(Event event) { drain_path(event[0], Follow::yes, event[2]); }
+void on_remove(Event event) { drain_path(event[0], Follow::no, event[1]); }
+void on_truncate(Event event) { drain_path(event[0], Follow::yes); }
+void on_process(Event /*event*/) { drain(); }
+void on_installed(Event /*event*/) { is_installed = true; }
+void on_limit(Event /*event*/) { release_descriptors(); }
+
+void on_lock(Event event) {
+    if (const auto facts = identify(event[0], Follow::yes)) {
+        deferral().note_lock(facts->id);
+        drain_file(facts->id);
+    }
+}
+
+// SQLite locks from C. The database may be named by a URI, or not exist yet.
+void on_database(Event event) {
+    const Path path = to_path(event[0]);
+    const bool is_uri = path.starts_with(ascii_path("file:"));
+    deferral().note_lock(split(is_uri ? PathView(path).substr(5, path.find('?') - 5) : path).name);
+    finish_closes();
+    on_lock(event);
+}
+
+// Times are put back by path, so that path must keep working.
+void on_chdir(Event /*event*/) {
+    if (deferral().closer().is_keeping_times()) {
+        finish_closes();
+    }
+}
+
+void on_permissions(Event event) {
+    if (deferral().closer().is_keeping_times()) {
+        const auto facts = identify(event[0], Follow::yes);
+        if (!facts || platform::type_of(facts->mode) != Type::regular) {
+            finish_closes();
+        }
+    }
+}
+
+// One of os.utime's `ns`, or of its `times`, which it rounds down.
+std::optional<platform::Time> to_time(PyObject* value, bool is_nanoseconds) {
+    constexpr long long billion = 1'000'000'000;
+    if (PyFloat_CheckExact(value) && !is_nanoseconds && PyFloat_AS_DOUBLE(value) >= 0 &&
+        PyFloat_AS_DOUBLE(value) < 1e15) {
+        double whole = 0;
+        const double fraction = std::floor(std::modf(PyFloat_AS_DOUBLE(value), &whole) * 1e9);
+        return platform::Time{static_cast<std::int64_t>(whole),
+                              static_cast<std::int64_t>(fraction)};
+    }
+    int overflow = 0;
+    const long long number =
+        PyLong_Check(value) ? PyLong_AsLongLongAndOverflow(value, &overflow) : -1;
+    if (number < 0) {
+        return std::nullopt;
+    }
+    return is_nanoseconds ? platform::Time{number / billion, number % billion}
+                          : platform::Time{number, 0};
+}
+
+void on_utime(Event event) {
+    if (!deferral().concerns_opens()) {
+        return;
+    }
+    const auto facts = identify(event[0], Follow::no, event[3]);
+    if (facts && platform::type_of(facts->mode) == Type::symlink) {
+        finish_closes();
+    }
+    if (!facts || platform::type_of(facts->mode) != Type::regular) {
+        return;
+    }
+    const bool is_nanoseconds = event[2] != Py_None;
+    PyObject* pair = event[is_nanoseconds ? 2 : 1];
+    std::optional<Closer::Times> times;
+    if (PyTuple_Check(pair) && to_descriptor(event[3]) < 0 && !PyLong_Check(event[0])) {
+        const auto accessed = to_time(Event{pair}[0], is_nanoseconds);
+        const auto modified = to_time(Event{pair}[1], is_nanoseconds);
+        if (accessed && modified) {
+            times = {to_path(event[0]), *accessed, *modified};
+        }
+    }
+    if (!deferral().keep_times(*facts, times)) {
+        finish_file(facts->id);
+    }
+}
+
+struct Barrier {
+    std::string_view event;
+    void (*first)(Event);
+    bool changes_disk;
+};
+
+constexpr std::array barriers{
+    Barrier{"open", on_open, false},
+    Barrier{"os.rename", on_rename, true},
+    Barrier{"os.link", on_link, true},
+    Barrier{"os.remove", on_remove, true},
+    Barrier{"os.rmdir", on_remove, true},
+    Barrier{"os.truncate", on_truncate, true},
+    Barrier{"os.utime", on_utime, true},
+    Barrier{"os.chmod", on_permissions, true},
+    Barrier{"os.chown", on_permissions, true},
+    Barrier{"os.chdir", on_chdir, true},
+    Barrier{"os.mkdir", nullptr, true},
+    Barrier{"os.symlink", nullptr, true},
+    Barrier{"os.chflags", nullptr, true},
+    Barrier{"os.setxattr", nullptr, true},
+    Barrier{"os.removexattr", nullptr, true},
+    Barrier{"socket.bind", nullptr, true},
+    // These catch the OSError of a rename or a remove, which would swallow a failed close.
+    Barrier{"shutil.move", on_rename, false},
+    Barrier{"shutil.rmtree", on_remove, false},
+    Barrier{"os.exec", on_process, true},
+    Barrier{"os.fork", on_process, true},
+    Barrier{"os.forkpty", on_process, true},
+    Barrier{"os.posix_spawn", on_process, true},
+    Barrier{"os.spawn", on_process, true},
+    Barrier{"os.startfile", on_process, true},
+    Barrier{"os.system", on_process, true},
+    Barrier{"subprocess.Popen", on_process, true},
+    Barrier{"_winapi.CreateProcess", on_process, true},
+    Barrier{"fcntl.fcntl", on_lock, false},
+    Barrier{"fcntl.flock", on_lock, false},
+    Barrier{"fcntl.lockf", on_lock, false},
+    Barrier{"os.lockf", on_lock, false},
+    Barrier{"msvcrt.locking", on_lock, false},
+    Barrier{"sqlite3.connect", on_database, true},
+    Barrier{"resource.setrlimit", on_limit, false},
+    Barrier{"resource.prlimit", on_limit, false},
+    Barrier{"briskfs.shims", on_installed, false},
+};
+
+// Most events are of no interest and some, such as builtins.id, are very frequent.
+std::size_t sketch(const char* event) { return ((event[0] & 31U) * 32U) + (event[1] & 31U); }
+std::array<bool, 1024> sketches{};
+
+int audit_hook(const char* name, PyObject* arguments, void* /*unused*/) {
+    if (name[0] == 0 || !sketches[sketch(name)]) {
+        return 0;
+    }
+    const auto barrier = std::ranges::find(barriers, std::string_view(name), &Barrier::event);
+    if (barrier == barriers.end()) {
+        return 0;
+    }
+    PyObject* result = guarded([&] {
+        if (barrier->first != nullptr) {
+            barrier->first(Event{arguments});
+        }
+        if (barrier->changes_disk) {
+            changes::announce();
+        }
+        return none();
+    });
+    Py_XDECREF(result);
+    return result == nullptr ? -1 : 0;
+}
+
+}  // namespace
+
+bool install_barriers() {
+    static std::atomic<bool> was_tried{false};
+    if (!was_tried.load(std::memory_order_relaxed) && !was_tried.exchange(true)) {
+        for (const Barrier& barrier : barriers) {
+            sketches[sketch(barrier.event.data())] = true;
+        }
+        // Another hook may veto ours in silence, which shows only in ours not being called.
+        if (PySys_AddAuditHook(audit_hook, nullptr) < 0 ||
+            PySys_Audit("briskfs.shims", nullptr) < 0) {
+            PyErr_Clear();
+        }
+    }
+    return is_installed.load(std::memory_order_acquire);
+}
+
+int last_open_flags() { return open_flags; }
+
+void finish_closes() {
+    if (!deferral().is_idle()) {
+        deferral().release();
+        const std::uint64_t ticket = deferral().closer().ticket();
+        until_done([&](Deadline deadline) { return deferral().closer().finish(deadline, ticket); });
+    }
+}
+
+void drain() {
+    if (!deferral().is_idle()) {
+        finish_closes();
+        raise_failures({});
+    }
+}
+
+void release_descriptors() {
+    without_gil([] { ReadAhead::instance().cancel(); });
+    finish_closes();
+}
+
+void finish_stamping_closes(PyObject* path) {
+    if (!deferral().concerns_stats()) {
+        return;
+    }
+    if (path == nullptr) {
+        finish_closes();
+    } else if (const auto facts = identify(path, Follow::yes);
+               facts && deferral().stamps(facts->mount)) {
+        finish_file(facts->id);
+    }
+    changes::record();
+}
+
+Ref call_with_descriptors(PyObject* callable, Arguments arguments) {
+    const bool held_some = !deferral().is_idle() || ReadAhead::instance().is_busy();
+    PyObject* result = try_call(callable, arguments);
+    if (result != nullptr || !held_some || PyErr_ExceptionMatches(PyExc_OSError) == 0) {
+        return Ref(result);
+    }
+    PyObject* type = nullptr;
+    PyObject* value = nullptr;
+    PyObject* traceback = nullptr;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    PyObject* number = reinterpret_cast<PyOSErrorObject*>(value)->myerrno;
+    const int code = number != nullptr ? to_descriptor(number) : 0;
+    PyErr_Restore(type, value, traceback);
+    if (code != EMFILE && code != ENFILE) {
+        throw Raised{};
+    }
+    PyErr_Clear();
+    release_descriptors();
+    return Ref(try_call(callable, arguments));
+}
+
+}  // namespace briskfs::python

@@ -1,0 +1,246 @@
+// The directory entry. It follows os.DirEntry, down to which calls are cached and which raise.
+#include "bindings/entry.h"
+
+#include "bindings/barriers.h"
+#include "bindings/paths.h"
+#include "bindings/stat_result.h"
+#include "core/read_ahead.h"
+
+namespace briskfs::python {
+
+using platform::Follow;
+using platform::Stat;
+using platform::Type;
+
+namespace {
+
+// An object that is built on first use. Threads that race agree on the first one finished.
+class Lazy {
+public:
+    Lazy() = default;
+    Lazy(const Lazy&) = delete;
+    Lazy& operator=(const Lazy&) = delete;
+    ~Lazy() { Py_XDECREF(object_.load(std::memory_order_relaxed)); }
+
+    template <typename Build> Ref get(Build build) {
+        PyObject* object = object_.load(std::memory_order_acquire);
+        if (object == nullptr) {
+            Ref built = build();
+#ifdef Py_GIL_DISABLED
+            if (object_.compare_exchange_strong(object, built.get())) {
+                object = built.release();
+            }
+#else
+            object = object_.load(std::memory_order_relaxed);
+            if (object == nullptr) {
+                object_.store(object = built.release(), std::memory_order_relaxed);
+            }
+#endif
+        }
+        return Ref::borrow(object);
+    }
+
+private:
+    std::atomic<PyObject*> object_{nullptr};
+};
+
+struct State {
+    Folder::Pointer folder;  // For the shim.
+    std::shared_ptr<const Listing> bulk;
+    const Listing* listing;
+    std::size_t index;
+    bool as_bytes;
+    Lazy name{}, path{}, stat{}, lstat{};
+
+    [[nodiscard]] const Listing::Item& item() const { return listing->items[index]; }
+    [[nodiscard]] const Stat* known() const {
+        return listing->stats.empty() ? nullptr : &listing->stats[index];
+    }
+};
+using Entry = Box<State>;
+
+PyTypeObject* entry_type = nullptr;
+PyObject* dir_entry_type = nullptr;
+
+Ref name(PyObject* self) {
+    State& entry = Entry::of(self);
+    return entry.name.get(
+        [&] { return to_python(entry.listing->name(entry.index), entry.as_bytes); });
+}
+
+Ref path(PyObject* self) {
+    State& entry = Entry::of(self);
+    return entry.path.get([&] {
+        return to_python(entry.listing->prefix, entry.listing->name(entry.index), entry.as_bytes);
+    });
+}
+
+Ref fetch(PyObject* self, Follow follow) {
+    const State& entry = Entry::of(self);
+    if (follow == Follow::no && entry.known() != nullptr) {
+        return to_stat_result(*entry.known());
+    }
+    Stat stat;
+    const platform::Error error =
+        entry.folder ? stat_in_folder(entry.folder, entry.index, follow, stat) : without_gil([&] {
+            return platform::Directory().stat(entry.listing->path(entry.index).c_str(), follow,
+                                              stat);
+        });
+    if (error) {
+        raise(exception_for(error, path(self).get()));
+    }
+    return to_stat_result(stat);
+}
+
+Ref lstat(PyObject* self) {
+    return Entry::of(self).lstat.get([&] { return fetch(self, Follow::no); });
+}
+
+bool has_type(PyObject* self, Type type, Follow follow);
+
+Ref followed_stat(PyObject* self) {
+    return Entry::of(self).stat.get([&] {
+        return has_type(self, Type::symlink, Follow::no) ? fetch(self, Follow::yes) : lstat(self);
+    });
+}
+
+bool has_type(PyObject* self, Type type, Follow follow) {
+    const Type listed = Entry::of(self).item().type;
+    if (listed != Type::unknown && (listed != Type::symlink || follow == Follow::no)) {
+        return listed == type;
+    }
+    try {
+        const Ref stat = follow == Follow::yes ? followed_stat(self) : lstat(self);
+        const auto mode = PyLong_AsUnsignedLong(PyTuple_GET_ITEM(stat.get(), 0));
+        return platform::type_of(static_cast<std::uint32_t>(mode)) == type;
+    } catch (const Raised&) {
+        if (PyErr_ExceptionMatches(PyExc_FileNotFoundError) == 0) {
+            throw;
+        }
+        PyErr_Clear();
+        return false;
+    }
+}
+
+Follow follow_argument(const char* function, Arguments arguments) {
+    if (arguments.positional == 0 && arguments.keywords == nullptr) {
+        return Follow::yes;
+    }
+    const auto [follow] = arguments.bind(function, std::array{"follow_symlinks"}, 0, 0);
+    return follow == nullptr || check(PyObject_IsTrue(follow)) != 0 ? Follow::yes : Follow::no;
+}
+
+Ref stat(PyObject* self, Arguments arguments) {
+    return follow_argument("stat", arguments) == Follow::yes ? followed_stat(self) : lstat(self);
+}
+
+Ref is_dir(PyObject* self, Arguments arguments) {
+    return boolean(has_type(self, Type::directory, follow_argument("is_dir", arguments)));
+}
+
+Ref is_file(PyObject* self, Arguments arguments) {
+    return boolean(has_type(self, Type::regular, follow_argument("is_file", arguments)));
+}
+
+Ref is_symlink(PyObject* self) { return boolean(has_type(self, Type::symlink, Follow::no)); }
+
+[[maybe_unused]] Ref is_junction(PyObject* /*self*/) { return boolean(false); }
+
+Ref inode(PyObject* self) { return Ref(PyLong_FromUnsignedLongLong(Entry::of(self).item().inode)); }
+
+Ref size(PyObject* self) {
+    const Stat* known = Entry::of(self).known();
+    return known != nullptr ? Ref(PyLong_FromLongLong(known->size))
+                            : attribute(lstat(self).get(), "st_size");
+}
+
+Ref mtime_ns(PyObject* self) {
+    const Stat* known = Entry::of(self).known();
+    return known != nullptr ? to_nanoseconds(known->modified)
+                            : attribute(lstat(self).get(), "st_mtime_ns");
+}
+
+Ref mode(PyObject* self) {
+    const Stat* known = Entry::of(self).known();
+    return known != nullptr ? Ref(PyLong_FromUnsignedLong(known->mode))
+                            : attribute(lstat(self).get(), "st_mode");
+}
+
+// os.DirEntry cannot be subclassed, but isinstance also accepts what __class__ says.
+Ref apparent_class(PyObject* /*self*/) { return Ref::borrow(dir_entry_type); }
+
+Ref represent(PyObject* self) {
+    return Ref(PyUnicode_FromFormat("<DirEntry %R>", name(self).get()));
+}
+
+Ref finish(Ref entry) {
+    if (!techniques::lazy_fields.load(std::memory_order_relaxed)) {
+        name(entry.get());
+        path(entry.get());
+        if (Entry::of(entry.get()).known() != nullptr) {
+            lstat(entry.get());
+        }
+    }
+    return entry;
+}
+
+}  // namespace
+
+platform::Error stat_in_folder(const Folder::Pointer& folder, std::size_t index, Follow follow,
+                               Stat& result) {
+    finish_stamping_closes();
+    if (follow == Follow::no && ReadAhead::instance().peek(folder, index, result)) {
+        return {};
+    }
+    return without_gil([&] { return ReadAhead::instance().stat(folder, index, follow, result); });
+}
+
+Ref make_entry(std::shared_ptr<const Listing> listing, std::size_t index, bool as_bytes) {
+    const Listing* plain = listing.get();
+    return finish(Entry::create(entry_type, nullptr, std::move(listing), plain, index, as_bytes));
+}
+
+Ref make_shim_entry(const Folder::Pointer& folder, std::size_t index, bool as_bytes) {
+    return finish(Entry::create(entry_type, folder, nullptr, folder.get(), index, as_bytes));
+}
+
+void bind_entry(PyObject* module) {
+    static std::array methods{
+        method<stat>("stat", "stat($self, /, *, follow_symlinks=True)\n--\n\nAs os.DirEntry.stat."),
+        method<is_dir>("is_dir",
+                       "is_dir($self, /, *, follow_symlinks=True)\n--\n\nAs os.DirEntry.is_dir."),
+        method<is_file>(
+            "is_file", "is_file($self, /, *, follow_symlinks=True)\n--\n\nAs os.DirEntry.is_file."),
+        method<is_symlink>("is_symlink", "is_symlink($self, /)\n--\n\nAs os.DirEntry.is_symlink."),
+#if PY_VERSION_HEX >= 0x030C0000
+        method<is_junction>("is_junction",
+                            "is_junction($self, /)\n--\n\nAs os.DirEntry.is_junction."),
+#endif
+        method<inode>("inode", "inode($self, /)\n--\n\nThe inode number that the listing gave."),
+        method<path>("__fspath__", "__fspath__($self, /)\n--\n\nThe path."),
+        PyMethodDef{"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, nullptr},
+        PyMethodDef{},
+    };
+    static std::array properties{
+        property<name>("name", "The name within its directory."),
+        property<path>("path", "The name, joined to the path that was listed."),
+        property<size>("size", "The lstat's st_size."),
+        property<mtime_ns>("mtime_ns", "The lstat's st_mtime_ns."),
+        property<mode>("mode", "The lstat's st_mode."),
+        property<apparent_class>("__class__"),
+        PyGetSetDef{},
+    };
+    dir_entry_type = import_from("os", "DirEntry").release();
+    entry_type =
+        add_type(module, "briskfs.Entry", sizeof(Entry), 0,
+                 {slot(Py_tp_dealloc, Entry::destroy), slot(Py_tp_repr, unary<represent>),
+                  slot(Py_tp_methods, methods.data()), slot(Py_tp_getset, properties.data()),
+                  doc_slot(R"(All of os.DirEntry, plus size, mtime_ns and mode.
+
+Those three come from the lstat, without building a stat_result.
+
+    total = sum(entry.size for entry in briskfs.scan("src") if entry.is_file())
+)")});
+}
+
+}  // namespace briskfs::python

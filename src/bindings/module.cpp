@@ -1,0 +1,102 @@
+// The module, and the coarse calls that control the shims. Arguments are checked in Python.
+#include "bindings/module.h"
+
+#include <cstdio>
+
+#include "bindings/barriers.h"
+#include "bindings/entry.h"
+#include "bindings/paths.h"
+#include "bindings/pybind.h"
+#include "bindings/shim.h"
+#include "bindings/stat_result.h"
+#include "core/changes.h"
+#include "core/counters.h"
+#include "core/deferral.h"
+#include "core/read_ahead.h"
+
+namespace briskfs::python {
+
+namespace {
+
+std::atomic<bool> has_lost_data{false};
+
+// An atexit handler cannot change the exit status, but this runs after the interpreter is gone.
+void fail_at_exit() {
+    static const auto* const hook = new ForkHook({.in_child = [] { has_lost_data = false; }});
+    static_cast<void>(hook);
+    if (!has_lost_data.exchange(true)) {
+        Py_AtExit([] {
+            if (has_lost_data) {
+                std::fflush(nullptr);
+                std::_Exit(1);
+            }
+        });
+    }
+}
+
+void set_technique(const std::string& name, bool is_enabled) {
+    if (name == "inode_order") {
+        techniques::inode_order = is_enabled;
+    } else if (name == "relative_stat") {
+        techniques::relative_stat = is_enabled;
+    } else if (name == "lazy_fields") {
+        techniques::lazy_fields = is_enabled;
+    } else {
+        raise(PyExc_ValueError, "unknown technique '%s'", name.c_str());
+    }
+}
+
+void bind_controls(py::module_& module) {
+    module.def("install_barriers", install_barriers);
+    module.def("drain", drain);
+    module.def("release_descriptors", release_descriptors);
+    module.def("owns", platform::owns);
+    module.def("record_change", changes::record);
+    module.def("stop_deferring", [] { Deferral::instance().stop(); });
+    module.def("force_deferral", [](bool is_forced) { Deferral::instance().force(is_forced); });
+    module.def("fail_at_exit", fail_at_exit);
+    module.def("has_lost_data", [] { return has_lost_data.load(); });
+    module.def("set_technique", set_technique);
+    module.def("rebind", [](py::handle pairs) { rebind(pairs.ptr()); });
+    module.def("configure", [](bool reads_ahead, bool caches_stats) {
+        is_stat_cache_on = caches_stats;
+        without_gil([&] { ReadAhead::instance().configure(reads_ahead, caches_stats); });
+    });
+    module.def("counters", [] {
+        py::dict all;
+        for (std::size_t index = 0; index < counters::names.size(); ++index) {
+            all[counters::names[index]] = counters::values[index].load();
+        }
+        return all;
+    });
+}
+
+}  // namespace
+
+}  // namespace briskfs::python
+
+PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
+    using namespace briskfs::python;
+    briskfs::install_fork_handlers();
+    // Made now, because making one registers a fork hook, which must not happen during a fork.
+    briskfs::Deferral::instance();
+    briskfs::ReadAhead::instance();
+    pybind11::register_local_exception_translator([](std::exception_ptr thrown) {
+        try {
+            std::rethrow_exception(std::move(thrown));
+        } catch (const Raised&) {
+            return;  // The Python exception is set already.
+        }
+    });
+    try {
+        bind_stat_result();
+        for (const auto bind :
+             {bind_errors, bind_entry, bind_scan, bind_appender, bind_stat_cache, bind_shim,
+              bind_listing_shims, bind_open_shim, bind_reading, bind_writing}) {
+            bind(module.ptr());
+        }
+        bind_controls(module);
+    } catch (const Raised&) {
+        throw pybind11::error_already_set();
+    }
+}

@@ -1,0 +1,135 @@
+#include "bindings/raw_file.h"
+
+namespace briskfs::python::raw_file {
+
+namespace {
+
+struct Layout {
+    PyObject header;
+    int descriptor;
+    std::uint32_t flags;
+};
+
+Layout& layout_of(PyObject* raw) { return *reinterpret_cast<Layout*>(raw); }
+
+enum class Check : std::uint8_t { pending, passed, failed };
+std::atomic<Check> descriptor_check{Check::pending};
+std::atomic<Check> flags_check{Check::pending};
+std::atomic<std::uint32_t> append_flags{0};
+
+PyObject* file_type = nullptr;
+PyObject* real_close = nullptr;
+PyObject* close_name = nullptr;
+PyObject* closefd_name = nullptr;
+PyObject* name_name = nullptr;
+PyTypeObject* interceptor_type = nullptr;
+
+struct State {
+    Ref raw;
+    std::function<void(platform::File)> receive;
+    std::atomic<bool> is_spent{false};
+};
+using Interceptor = Box<State>;
+
+PyObject* call_interceptor(PyObject* self, PyObject* arguments, PyObject* keywords) {
+    return guarded([&] {
+        if (PyTuple_GET_SIZE(arguments) > 0 || (keywords != nullptr && PyDict_Size(keywords) > 0)) {
+            raise(PyExc_TypeError, "FileIO.close() takes no arguments");
+        }
+        const Ref alive = Ref::borrow(self);
+        State& state = Interceptor::of(self);
+        PyObject* raw = state.raw.get();
+        if (state.is_spent.exchange(true)) {
+            return call(real_close, raw);
+        }
+        const Ref attributes(PyObject_GenericGetDict(raw, nullptr));
+        if (PyDict_GetItem(attributes.get(), close_name) == self) {
+            check(PyDict_DelItem(attributes.get(), close_name));
+        }
+        // The real close gives the ResourceWarning of a file that the collector found open.
+        const int number = PyObject_GC_IsFinalized(raw) != 0 ? -1 : descriptor(raw);
+        if (number >= 0) {
+            layout_of(raw).descriptor = -1;
+            platform::File file(number);
+            try {
+                call(real_close, raw);
+            } catch (const Raised&) {
+                without_gil([&] { file = {}; });
+                throw;
+            }
+            state.receive(std::move(file));
+            return none();
+        }
+        return call(real_close, raw);
+    });
+}
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    Py_VISIT(Interceptor::of(self).raw.get());
+    return 0;
+}
+
+Ref blank() {
+    auto* exact = reinterpret_cast<PyTypeObject*>(file_type);
+    Ref raw(exact->tp_new(exact, Ref(PyTuple_New(0)).get(), nullptr));
+    layout_of(raw.get()).flags = append_flags;
+    return raw;
+}
+
+}  // namespace
+
+PyObject* type() { return file_type; }
+
+int descriptor(PyObject* raw) {
+    if (reinterpret_cast<PyObject*>(Py_TYPE(raw)) != file_type || layout_of(raw).descriptor < 0) {
+        return -1;
+    }
+    if (descriptor_check == Check::pending) {
+        const bool agrees = check(PyObject_AsFileDescriptor(raw)) == layout_of(raw).descriptor;
+        descriptor_check = agrees ? Check::passed : Check::failed;
+    }
+    const bool is_usable = descriptor_check == Check::passed &&
+                           Ref(PyObject_GetAttr(raw, closefd_name)).get() == Py_True;
+    return is_usable ? layout_of(raw).descriptor : -1;
+}
+
+void intercept_close(PyObject* raw, std::function<void(platform::File)> receive) {
+    const Ref interceptor =
+        Interceptor::create(interceptor_type, Ref::borrow(raw), std::move(receive));
+    check(PyObject_SetAttr(raw, close_name, interceptor.get()));
+}
+
+void learn_append_state(PyObject* raw) {
+    if (flags_check == Check::pending) {
+        append_flags = layout_of(raw).flags;
+        const Ref copy = blank();
+        const bool agrees =
+            check(PyObject_RichCompareBool(attribute(copy.get(), "mode").get(),
+                                           attribute(raw, "mode").get(), Py_EQ)) != 0;
+        flags_check = agrees ? Check::passed : Check::failed;
+    }
+}
+
+bool can_adopt() { return flags_check == Check::passed; }
+
+Ref adopt(platform::File& file, PyObject* name) {
+    Ref raw = blank();
+    check(PyObject_SetAttr(raw.get(), name_name, name));
+    layout_of(raw.get()).descriptor = file.release();
+    return raw;
+}
+
+void bind(PyObject* module) {
+    file_type = import_from("_io", "FileIO").release();
+    real_close = attribute(file_type, "close").release();
+    close_name = Ref(PyUnicode_InternFromString("close")).release();
+    closefd_name = Ref(PyUnicode_InternFromString("closefd")).release();
+    name_name = Ref(PyUnicode_InternFromString("name")).release();
+    interceptor_type =
+        add_type(module, "briskfs._core.CloseInterceptor", sizeof(Interceptor), Py_TPFLAGS_HAVE_GC,
+                 {slot(Py_tp_dealloc, Interceptor::destroy), slot(Py_tp_traverse, traverse),
+                  slot(Py_tp_call, call_interceptor)});
+}
+
+}  // namespace briskfs::python::raw_file

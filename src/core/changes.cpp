@@ -1,0 +1,71 @@
+#include "core/changes.h"
+
+#include <array>
+#include <atomic>
+
+#include "core/clock.h"
+
+namespace briskfs::changes {
+
+namespace {
+
+constexpr Duration longest_change = 1s;
+constexpr std::uint32_t remembered_names = 256;
+
+std::atomic<std::uint64_t> current_epoch{1};
+std::atomic<int> unsettled_threads{0};
+std::atomic<Instant> last_announcement{};
+
+struct Announcement {
+    bool is_open = false;
+    ~Announcement() { close(); }
+    void close() {
+        if (std::exchange(is_open, false)) {
+            record();
+            --unsettled_threads;
+        }
+    }
+};
+thread_local Announcement announcement;
+
+// By the hash of a name, the count of opens at its latest one.
+std::array<std::atomic<std::uint32_t>, 16384> last_opens;
+std::atomic<std::uint32_t> opens{remembered_names};
+
+std::atomic<std::uint32_t>& last_open(PathView name) {
+    return last_opens[PathHash{}(name) % last_opens.size()];
+}
+
+}  // namespace
+
+std::uint64_t epoch() { return current_epoch; }
+
+void record() { ++current_epoch; }
+
+void announce() {
+    last_announcement.store(Clock::now(), std::memory_order_relaxed);
+    if (!std::exchange(announcement.is_open, true)) {
+        ++unsettled_threads;
+    }
+    record();
+}
+
+void settle() { announcement.close(); }
+
+bool are_settled() {
+    if (unsettled_threads == 0) {
+        return true;
+    }
+    settle();
+    return unsettled_threads == 0 || Clock::now() - last_announcement.load() > longest_change;
+}
+
+void note_opened_for_writing(PathView name) {
+    last_open(name).store(++opens, std::memory_order_relaxed);
+}
+
+bool was_opened_for_writing(PathView name) {
+    return opens - last_open(name).load(std::memory_order_relaxed) < remembered_names;
+}
+
+}  // namespace briskfs::changes

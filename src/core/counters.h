@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+// What the shims sped up and what they passed through, for `Patch.stats()`.
+namespace briskfs::counters {
+
+enum Counter : std::uint8_t {
+    listings_read_ahead,
+    listings_direct,
+    listings_passed_through,
+    stats_read_ahead,
+    stats_direct,
+    opens_reused,
+    opens_direct,
+    opens_passed_through,
+    closes_deferred,
+    closes_kept_open,
+    closes_inline,
+    barrier_waits,
+};
+
+inline constexpr std::array names{
+    "listings_read_ahead", "listings_direct",      "listings_passed_through",
+    "stats_read_ahead",    "stats_direct",         "opens_reused",
+    "opens_direct",        "opens_passed_through", "closes_deferred",
+    "closes_kept_open",    "closes_inline",        "barrier_waits",
+};
+
+inline std::array<std::atomic<std::uint64_t>, names.size()> values;
+
+inline void count(Counter counter) { values[counter].fetch_add(1, std::memory_order_relaxed); }
+
+}  // namespace briskfs::counters

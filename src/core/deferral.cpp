@@ -1,0 +1,212 @@
+#include "core/deferral.h"
+
+#include "core/counters.h"
+
+namespace briskfs {
+
+using platform::Detail;
+using platform::Facts;
+using platform::FileId;
+using Stamps = Mounts::Stamps;
+
+namespace {
+
+constexpr Duration idle_life = 250ms;
+constexpr Duration longest_life = 2s;  // Other machines may see the data only after a close.
+constexpr std::size_t most_kept = 256;
+
+// False once the program has closed or replaced the descriptor by its number.
+bool is_unchanged(const ClosingFile& closing) {
+    const auto now = platform::examine(closing.file.descriptor(), Detail::identity);
+    return !now.error && now.value.id == closing.facts.id;
+}
+
+}  // namespace
+
+Deferral& Deferral::instance() {
+    static Deferral& deferral = *new Deferral;  // Never destroyed: daemon threads outlive statics.
+    return deferral;
+}
+
+Deferral::Deferral()
+    : closer_(
+          Pool::automatic, 0,
+          [this](const Facts& facts, Duration elapsed) { mounts_.observe(facts.mount, elapsed); }),
+      timer_([this] { return expire(); }, 2, idle_life), fork_hook_({.finish = [this] {
+          release();
+          run_to_end([&](Deadline soon) { return closer_.finish(soon, UINT64_MAX); });
+      }}) {}
+
+Deferral::Closed Deferral::close(Handle handle, bool is_append) {
+    ClosingFile& closing = handle.closing;
+    const Instant now = Clock::now();
+    const Mounts::Traits mount = mounts_.traits(closing, now);
+    const bool is_slow = mount.is_slow || is_forced_;
+    const bool is_repeat = is_append && was_appended_lately(closing.facts.id);
+    // Descriptors are numbered from the lowest free one, so a high one means that few are left.
+    const bool may_wait =
+        (is_slow || is_repeat) && mount.stores_data && !is_stopped_ && !is_locked(closing) &&
+        closing.file.descriptor() > 2 &&
+        static_cast<std::size_t>(closing.file.descriptor()) < platform::descriptor_limit() / 2 &&
+        is_unchanged(closing);
+    if (may_wait && mount.stamps == Stamps::unknown && !is_forced_) {
+        counters::count(counters::closes_inline);
+        const bool was_written = closing.file.position().value > 0;
+        return {mounts_.close_probing(closing, was_written)};
+    }
+    if (may_wait && is_repeat && mount.stamps == Stamps::no && keep(handle, mount.is_local, now)) {
+        counters::count(counters::closes_kept_open);
+        return {};
+    }
+    if (may_wait && is_slow) {
+        counters::count(counters::closes_deferred);
+        if (mount.stamps == Stamps::yes) {
+            has_stamping_ = true;
+        }
+        closer_.submit(std::move(closing));
+        return {.was_deferred = true};
+    }
+    counters::count(counters::closes_inline);
+    const platform::Error error = closing.file.close();
+    mounts_.observe(closing.facts.mount, Clock::now() - now);
+    return {error};
+}
+
+bool Deferral::was_appended_lately(FileId id) {
+    const std::lock_guard lock(mutex_);
+    // Two slots, so that two files that collide do not keep pushing each other out.
+    const std::size_t first = FileIdHash{}(id) % appended_.size();
+    if (appended_[first] == id || appended_[first ^ 1U] == id) {
+        return true;
+    }
+    appended_[first ^ 1U] = std::exchange(appended_[first], id);
+    return false;
+}
+
+bool Deferral::keep(Handle& handle, bool is_local, Instant now) {
+    if (handle.opened == Instant{}) {
+        handle.opened = now;
+    }
+    const FileId id = handle.closing.facts.id;
+    const std::lock_guard lock(mutex_);
+    // When full it keeps what it has: evicting would make a cycle of one file too many miss always.
+    if (now - handle.opened > longest_life || kept_.size() >= most_kept || kept_.contains(id)) {
+        return false;
+    }
+    is_timer_set_ = is_timer_set_ || timer_.wake_at(now + idle_life);
+    if (is_timer_set_) {
+        kept_.emplace(id, Kept{std::move(handle), now, is_local});
+        ++kept_count_;
+        kept_remote_ += is_local && !platform::is_windows ? 0 : 1;
+    }
+    return is_timer_set_;
+}
+
+Deferral::Handle Deferral::take(KeptMap::iterator kept) {
+    Handle handle = std::move(kept->second.handle);
+    kept_remote_ -= kept->second.is_local && !platform::is_windows ? 0 : 1;
+    --kept_count_;
+    kept_.erase(kept);
+    return handle;
+}
+
+std::optional<Deferral::Handle> Deferral::reuse(const Char* path) {
+    const auto [facts, error] =
+        platform::Directory().examine(path, platform::Follow::yes, Detail::ownership);
+    std::unique_lock lock(mutex_);
+    const auto found = kept_.find(facts.id);
+    if (error || found == kept_.end()) {
+        return std::nullopt;
+    }
+    const Facts& then = found->second.handle.closing.facts;
+    if (then.mode != facts.mode || then.user != facts.user || then.group != facts.group ||
+        then.mount != facts.mount) {
+        return std::nullopt;
+    }
+    Handle handle = take(found);
+    lock.unlock();
+    if (!is_unchanged(handle.closing)) {
+        handle.closing.file.release();
+        return std::nullopt;
+    }
+    if (handle.closing.file.seek_to_end()) {
+        give_up(std::move(handle));
+        return std::nullopt;
+    }
+    return handle;
+}
+
+void Deferral::give_up(Handle handle) {
+    closer_.submit(std::move(handle.closing));
+    run_to_end([&](Deadline soon) { return closer_.make_room(soon); });
+}
+
+void Deferral::hand_over(KeptMap::iterator kept) {
+    // Submitted first, so that `is_idle` never sees it in neither place.
+    closer_.submit(std::move(kept->second.handle.closing));
+    take(kept);
+}
+
+bool Deferral::expire() {
+    {
+        const std::lock_guard lock(mutex_);
+        const Instant now = Clock::now();
+        Instant oldest = now;
+        for (auto next = kept_.begin(); next != kept_.end();) {
+            const auto kept = next++;
+            if (now - kept->second.idle_since >= idle_life) {
+                hand_over(kept);
+            } else {
+                oldest = std::min(oldest, kept->second.idle_since);
+            }
+        }
+        is_timer_set_ = !kept_.empty() && timer_.wake_at(oldest + idle_life);
+    }
+    run_to_end([&](Deadline soon) { return closer_.make_room(soon); });
+    return false;
+}
+
+void Deferral::release() {
+    const std::lock_guard lock(mutex_);
+    while (!kept_.empty()) {
+        hand_over(kept_.begin());
+    }
+    is_timer_set_ = false;  // A fork may be about to end the timer's thread.
+}
+
+bool Deferral::release(FileId id) {
+    const std::lock_guard lock(mutex_);
+    const auto found = kept_.find(id);
+    if (found == kept_.end()) {
+        return false;
+    }
+    hand_over(found);
+    return true;
+}
+
+bool Deferral::keep_times(const Facts& facts, const std::optional<Closer::Times>& times) {
+    return mounts_.stamps(facts.mount) == Stamps::no || closer_.keep_times(facts.id, times);
+}
+
+void Deferral::note_lock(FileId id) {
+    const std::lock_guard lock(mutex_);
+    locked_.set(FileIdHash{}(id) % locked_.size());
+}
+
+void Deferral::note_lock(PathView name) {
+    const std::lock_guard lock(mutex_);
+    locked_.set(PathHash{}(name) % locked_.size());
+}
+
+bool Deferral::is_locked(const ClosingFile& closing) {
+    const std::lock_guard lock(mutex_);
+    return locked_[FileIdHash{}(closing.facts.id) % locked_.size()] ||
+           locked_[PathHash{}(split(closing.path).name) % locked_.size()];
+}
+
+void Deferral::force(bool is_forced) {
+    is_forced_ = is_forced;
+    mounts_.forget();
+}
+
+}  // namespace briskfs

@@ -1,0 +1,303 @@
+// The callers' side of the read-ahead. The workers' side is in read_ahead_workers.cpp.
+#include "core/read_ahead.h"
+
+#include "core/changes.h"
+#include "core/counters.h"
+
+namespace briskfs {
+
+using platform::Stat;
+using SlotState = StatBlock::State;
+using ItemState = Forecast::Item::State;
+
+namespace {
+
+constexpr Duration warm_stat = 2us;
+constexpr std::size_t blocks_ahead = 16;
+constexpr std::size_t most_slots = 16384;
+
+// On a quick disk, waking a thread pays only once the caller has shown a habit.
+constexpr std::size_t habit = 4;
+constexpr std::size_t long_habit = 32;
+constexpr std::size_t forgotten_after = 512;  // Entries that pass without a stat.
+
+constexpr std::size_t listed_for_descent = 16384;
+constexpr std::size_t listed_for_stats = 262144;
+constexpr std::size_t folder_overhead = 8;  // In entries.
+
+}  // namespace
+
+ReadAhead& ReadAhead::instance() {
+    static ReadAhead& read_ahead = *new ReadAhead;  // Never destroyed: threads outlive statics.
+    return read_ahead;
+}
+
+ReadAhead::ReadAhead() : pool_([this] { return work(); }, Pool::automatic, warm_stat) {}
+
+void ReadAhead::configure(bool is_enabled, bool remembers) {
+    cancel();
+    const std::lock_guard lock(mutex_);
+    is_enabled_ = is_enabled;
+    remembers_ = remembers;
+    forecast_.reset();
+    stat_credit_ = {};
+    pool_.assume(warm_stat);
+    listed_.clear();
+    listed_order_.clear();
+    listed_entries_ = 0;
+    last_found_.reset();
+    recent_blocks_.clear();
+    recent_slots_ = 0;
+}
+
+void ReadAhead::cancel() {
+    changes::record();
+    Lock lock(mutex_);
+    refresh();
+    progress_.wait(lock, [&] { return active_ == 0; });
+}
+
+// Forgets what a change has made stale. Returns whether reading ahead is allowed.
+bool ReadAhead::refresh() {
+    const bool is_settled = changes::are_settled();
+    if (const std::uint64_t epoch = changes::epoch(); epoch != epoch_) {
+        epoch_ = epoch;
+        descents_ = demands_ = 0;
+        forecast_.clear();
+        jobs_.clear();
+    }
+    return is_enabled_ && is_settled;
+}
+
+void ReadAhead::wake() {
+    std::size_t pieces = forecast_.worthwhile();
+    if (!jobs_.empty()) {
+        pieces += 1 + pool_.slices_for(jobs_.size() * jobs_.back().block->order.size());
+    }
+    if (pieces > 0) {
+        pool_.wake(pieces);
+    }
+}
+
+ReadAhead::Offer ReadAhead::arrive(PathView prefix) {
+    Lock lock(mutex_);
+    if (!refresh() || prefix.empty()) {
+        return {};
+    }
+    const auto [parent_prefix, name] = split(prefix.substr(0, prefix.size() - 1));
+    const Folder::Pointer parent = remembered(parent_prefix);
+    Forecast::ItemPointer item = forecast_.find(prefix);
+    if (!parent && !item) {  // A new walk, which may have other habits.
+        descents_ = demands_ = 0;
+        forecast_.clear();
+        return {};
+    }
+    const bool descends = ++descents_ >= habit || pool_.is_slow();
+    if (parent && !std::exchange(parent->has_descended, true)) {
+        forecast_.learn_order(*parent, name);
+    }
+    // Rather than sleep while a worker lists this one, list the one after it.
+    const Deadline deadline = next_deadline();
+    while (item && item->state == ItemState::claimed && Clock::now() < deadline) {
+        if (pool_.is_slow() || !list_next(lock)) {
+            progress_.wait_until(lock, deadline);
+        }
+    }
+    refresh();
+    const bool is_ready =
+        item && item->is_planned && item->folder && Clock::now() - item->time < read_ahead_life;
+    if (item) {
+        forecast_.arrive(item);
+    }
+    if (!is_ready) {
+        return {.descends = descends};
+    }
+    return {item->folder, item->version, descends};
+}
+
+void ReadAhead::accept(const Folder::Pointer& folder) {
+    counters::count(counters::listings_read_ahead);
+    const std::lock_guard lock(mutex_);
+    forecast_.note_hit(*folder);
+    remember(folder);
+    wake();
+}
+
+void ReadAhead::report(const Folder::Pointer& folder, Duration elapsed,
+                       std::optional<std::uint64_t> mount) {
+    pool_.observe(elapsed, 3 + (folder->items.size() / 4));
+    const std::lock_guard lock(mutex_);
+    if (!refresh()) {
+        return;
+    }
+    remember(folder);
+    if (mount) {
+        forecast_.note_miss();
+        forecast_.plan_after(*folder, parents_of(*folder), *mount);
+        wake();
+    }
+}
+
+// The remembered ancestors of `folder`, nearest first.
+std::vector<const Folder*> ReadAhead::parents_of(const Folder& folder) const {
+    std::vector<const Folder*> parents;
+    PathView prefix = folder.prefix;
+    while (forecast_.is_empty() && !prefix.empty()) {
+        prefix = split(prefix.substr(0, prefix.size() - 1)).prefix;
+        const auto found = listed_.find(prefix);
+        if (found == listed_.end()) {
+            break;
+        }
+        parents.push_back(found->second.get());
+    }
+    return parents;
+}
+
+Folder::Pointer ReadAhead::remembered(PathView prefix) const {
+    static const Path here = as_prefix(ascii_path("."));
+    const auto found = listed_.find(prefix.empty() ? PathView(here) : prefix);
+    return found == listed_.end() ? nullptr : found->second;
+}
+
+void ReadAhead::remember(const Folder::Pointer& folder) {
+    unasked_ += folder->items.size();
+    if (unasked_ - folder->items.size() > forgotten_after) {
+        demands_ = 0;
+    }
+    const auto is_directory = [](const Listing::Item& item) {
+        return item.type == platform::Type::directory;
+    };
+    if (!remembers_ && std::ranges::none_of(folder->items, is_directory)) {
+        return;
+    }
+    listed_.erase(folder->prefix);
+    listed_.emplace(folder->prefix, folder);
+    listed_order_.push_back(folder);
+    listed_entries_ += folder->items.size() + folder_overhead;
+    last_found_ = folder;
+    while (listed_order_.size() > 1 &&
+           listed_entries_ > (remembers_ ? listed_for_stats : listed_for_descent)) {
+        const Folder::Pointer& oldest = listed_order_.front();
+        listed_entries_ -= oldest->items.size() + folder_overhead;
+        if (remembered(oldest->prefix) == oldest) {
+            listed_.erase(oldest->prefix);
+        }
+        listed_order_.pop_front();
+    }
+}
+
+bool ReadAhead::peek(const Folder::Pointer& folder, std::size_t index, Stat& result) {
+    const std::lock_guard lock(mutex_);
+    return peek_locked(folder, index, result);
+}
+
+bool ReadAhead::peek(PathView path, Folder::Pointer& folder, std::size_t& index, Stat& result) {
+    const auto [prefix, name] = split(path);
+    const std::lock_guard lock(mutex_);
+    if (!last_found_ || last_found_->prefix != prefix) {
+        last_found_ = remembered(prefix);
+    }
+    const auto found = last_found_ ? last_found_->find(name) : std::nullopt;
+    if (!found) {
+        return false;
+    }
+    folder = last_found_;
+    index = *found;
+    return peek_locked(folder, index, result);
+}
+
+bool ReadAhead::peek_locked(const Folder::Pointer& folder, std::size_t index, Stat& result) {
+    if (!refresh()) {
+        return false;
+    }
+    ++demands_;
+    unasked_ = 0;
+    const std::size_t number = index / StatBlock::size;
+    StatBlock* block = number < folder->blocks.size() ? folder->blocks[number].get() : nullptr;
+    if (block == nullptr || block->epoch != epoch_) {
+        return false;
+    }
+    StatBlock::Slot& slot = block->slots[index - block->begin];
+    SlotState state = slot.state.load(std::memory_order_acquire);
+    if (state == SlotState::waiting &&
+        slot.state.compare_exchange_strong(state, SlotState::claimed)) {
+        stat_credit_.earn(2);  // It was wanted, though the caller must now stat it itself.
+    }
+    if (state != SlotState::ready || changes::was_opened_for_writing(folder->name(index))) {
+        return false;
+    }
+    if (Clock::now() - slot.time >= read_ahead_life) {
+        block->epoch = 0;  // So that it is planned afresh.
+        return false;
+    }
+    result = slot.stat;
+    counters::count(counters::stats_read_ahead);
+    if (!std::exchange(slot.was_used, true)) {
+        stat_credit_.earn(pool_.is_slow() ? 8 : 3);
+        if (folder->blocks.size() > 1 && index % (4 * StatBlock::size) == 1) {
+            plan_stats(folder, index, true);
+            wake();
+        }
+    }
+    return true;
+}
+
+platform::Error ReadAhead::stat(const Folder::Pointer& folder, std::size_t index,
+                                platform::Follow follow, Stat& result) {
+    counters::count(counters::stats_direct);
+    {
+        const std::lock_guard lock(mutex_);
+        stat_credit_.earn(++misses_ % 8 == 0 ? 1 : 0);
+        const bool is_large = folder->items.size() - index >= long_habit;
+        const std::size_t needed = pool_.is_slow() ? 2 : (is_large ? habit : long_habit);
+        if (refresh() && demands_ >= needed && plan_stats(folder, index, true)) {
+            wake();
+        }
+    }
+    const Instant started = Clock::now();
+    const auto error = platform::Directory().stat(folder->path(index).c_str(), follow, result);
+    pool_.observe(Clock::now() - started, 1);
+    return error;
+}
+
+bool ReadAhead::plan_stats(const Folder::Pointer& folder, std::size_t index, bool is_urgent) {
+    const std::size_t count = folder->items.size();
+    if (platform::listing_has_stats || folder->prefix.size() > longest_prefix) {
+        return false;
+    }
+    folder->blocks.resize((count + StatBlock::size - 1) / StatBlock::size);
+    const std::size_t first = index / StatBlock::size;
+    const std::size_t last = std::min(first + blocks_ahead, folder->blocks.size());
+    std::size_t planned = 0;
+    for (std::size_t number = first; number < last && stat_credit_.has(1); ++number) {
+        if (folder->blocks[number] && folder->blocks[number]->epoch == epoch_) {
+            continue;
+        }
+        const auto block = folder->blocks[number] = std::make_shared<StatBlock>();
+        block->epoch = epoch_;
+        block->begin = number * StatBlock::size;
+        block->order =
+            folder->stat_order(block->begin, std::min(block->begin + StatBlock::size, count));
+        block->slots.reset(new StatBlock::Slot[block->order.size()]);
+        stat_credit_.spend(block->order.size());
+        // What the caller is waiting for goes first. The far end of a large folder can wait.
+        const bool goes_first = is_urgent && number == first + planned;
+        jobs_.insert(goes_first ? jobs_.begin() + static_cast<std::ptrdiff_t>(planned)
+                                : jobs_.end(),
+                     {folder, block});
+        ++planned;
+        recent_blocks_.push_back({folder, block});
+        recent_slots_ += block->order.size();
+    }
+    for (; recent_slots_ > most_slots; recent_blocks_.pop_front()) {
+        const Job& oldest = recent_blocks_.front();
+        recent_slots_ -= oldest.block->order.size();
+        if (auto& held = oldest.folder->blocks[oldest.block->begin / StatBlock::size];
+            held == oldest.block) {
+            held.reset();
+        }
+    }
+    return planned > 0;
+}
+
+}  // namespace briskfs

@@ -1,0 +1,103 @@
+// Reads what the callers of the shims are about to ask for. There is one for the process.
+//
+// It only ever offers. A caller that finds nothing ready, or something stale or failed, makes the
+// real call, so errors always come from the caller's own system calls. Workers go by path, as
+// os.DirEntry does, and hold no descriptor between steps.
+#pragma once
+
+#include <deque>
+
+#include "core/forecast.h"
+#include "core/pool.h"
+
+namespace briskfs {
+
+class ReadAhead {
+public:
+    static ReadAhead& instance();
+
+    // `remembers` keeps more listings, for `find`.
+    void configure(bool is_enabled, bool remembers);
+
+    // ---- Listings ----
+
+    struct Offer {
+        Folder::Pointer folder;
+        platform::Facts version;  // Serve it only if the directory still looks like this.
+        bool descends = false;    // The caller is going down a tree.
+    };
+
+    // The caller is about to list `prefix`.
+    Offer arrive(PathView prefix);
+
+    // The caller is being served `folder`, which was offered.
+    void accept(const Folder::Pointer& folder);
+
+    // The caller read `folder` itself. Its mount is needed only if it descends.
+    void report(const Folder::Pointer& folder, Duration elapsed,
+                std::optional<std::uint64_t> mount);
+
+    // ---- Stats ----
+
+    // Gives the lstat of an entry if it is ready. Makes no system call but to wake a worker.
+    bool peek(const Folder::Pointer& folder, std::size_t index, platform::Stat& result);
+
+    // The same for a path in a directory that was listed lately, which sets `folder` and `index`.
+    bool peek(PathView path, Folder::Pointer& folder, std::size_t& index, platform::Stat& result);
+
+    // Makes the real call, and reads ahead if that looks worthwhile.
+    platform::Error stat(const Folder::Pointer& folder, std::size_t index, platform::Follow follow,
+                         platform::Stat& result);
+
+    // Drops everything, and returns when no worker has a descriptor open.
+    void cancel();
+    [[nodiscard]] bool is_busy() const { return pool_.is_busy(); }
+
+private:
+    using Lock = std::unique_lock<std::mutex>;
+    struct Job {
+        Folder::Pointer folder;
+        std::shared_ptr<StatBlock> block;
+    };
+
+    ReadAhead();
+    bool refresh();
+    void remember(const Folder::Pointer& folder);
+    [[nodiscard]] Folder::Pointer remembered(PathView prefix) const;
+    bool peek_locked(const Folder::Pointer& folder, std::size_t index, platform::Stat& result);
+    [[nodiscard]] std::vector<const Folder*> parents_of(const Folder& folder) const;
+    bool plan_stats(const Folder::Pointer& folder, std::size_t index, bool is_urgent);
+    void wake();
+
+    bool work();
+    bool list_next(Lock& lock);
+    void finish_step(const Job& job);
+    void run_stats(const Job& job, const platform::Directory& directory);
+
+    std::mutex mutex_;  // Guards all but the pool, and the mutable parts of every folder.
+    std::condition_variable progress_;
+    bool is_enabled_ = true;
+    bool remembers_ = false;
+    std::uint64_t epoch_ = 0;
+    std::size_t active_ = 0;
+
+    // The caller's habits since the last change to the disk.
+    std::size_t descents_ = 0;
+    std::size_t demands_ = 0;
+    std::size_t unasked_ = 0;  // Entries handed out since the last demand for a stat.
+
+    Forecast forecast_;
+    Credit stat_credit_;
+    std::size_t misses_ = 0;
+    std::deque<Job> jobs_;
+    std::deque<Job> recent_blocks_;  // To free them, oldest first.
+    std::size_t recent_slots_ = 0;
+
+    std::unordered_map<PathView, Folder::Pointer> listed_;
+    std::deque<Folder::Pointer> listed_order_;
+    std::size_t listed_entries_ = 0;
+    Folder::Pointer last_found_;
+    Pool pool_;
+};
+
+}  // namespace briskfs

@@ -1,0 +1,123 @@
+#include "core/changes.h"
+#include "core/read_ahead.h"
+
+namespace briskfs {
+
+using platform::Directory;
+using platform::Follow;
+using platform::Purpose;
+
+namespace {
+
+constexpr std::size_t largest_folder = 4096;  // Entries. The caller lists a larger one itself.
+
+Folder::Pointer list(Forecast::Item& item, Directory& directory) {
+    const Path path = item.prefix.substr(0, item.prefix.size() - 1);
+    // Looking first keeps it from opening, and so perhaps mounting, another filesystem.
+    const auto facts = Directory().examine(path.c_str(), Follow::no, platform::Detail::times);
+    if (facts.error || facts.value.mount != item.mount) {
+        return nullptr;
+    }
+    auto opened = Directory().open(path.c_str(), Follow::no, Purpose::list);
+    if (opened.error) {
+        return nullptr;
+    }
+    directory = std::move(opened.value);
+    auto folder = std::make_shared<Folder>();
+    folder->prefix = item.prefix;
+    const auto more = folder->read(directory, largest_folder);
+    item.version = facts.value;
+    return more.error || more.value ? nullptr : folder;
+}
+
+}  // namespace
+
+bool ReadAhead::work() {
+    Lock lock(mutex_);
+    if (changes::epoch() != epoch_) {
+        return false;
+    }
+    while (!jobs_.empty() && jobs_.front().block->cursor >= jobs_.front().block->order.size()) {
+        jobs_.pop_front();
+    }
+    if (jobs_.empty()) {
+        return list_next(lock);
+    }
+    const Job job = jobs_.front();
+    if (!pool_.is_slow()) {  // One thread is enough for a block.
+        jobs_.pop_front();
+    }
+    ++active_;
+    lock.unlock();
+    if (const auto opened =
+            Directory().open(job.folder->prefix.c_str(), Follow::yes, Purpose::resolve);
+        opened.error) {
+        job.block->cursor = job.block->order.size();
+    } else {
+        run_stats(job, opened.value);
+    }
+    lock.lock();
+    finish_step(job);
+    return true;
+}
+
+void ReadAhead::finish_step(const Job& job) {
+    const bool is_unfinished =
+        job.block && job.block->epoch == epoch_ && job.block->cursor < job.block->order.size();
+    if (is_unfinished && (jobs_.empty() || jobs_.front().block != job.block)) {
+        jobs_.push_front(job);
+    }
+    --active_;
+    progress_.notify_all();
+    wake();
+}
+
+bool ReadAhead::list_next(Lock& lock) {
+    const Forecast::ItemPointer item = forecast_.claim();
+    if (!item) {
+        return false;
+    }
+    ++active_;
+    lock.unlock();
+    Job job;
+    {
+        Directory directory;
+        const Instant started = Clock::now();
+        const Folder::Pointer folder = list(*item, directory);
+        const Instant now = Clock::now();
+        pool_.observe(now - started, 4 + (folder ? folder->items.size() / 4 : 0));
+
+        lock.lock();
+        item->time = now;
+        forecast_.complete(item, folder);
+        const std::size_t queued = jobs_.size();
+        if (item->folder && demands_ > 0 && plan_stats(folder, 0, false) && !pool_.is_slow()) {
+            job = jobs_[queued];  // The directory is open here, which saves opening it again.
+            jobs_.erase(jobs_.begin() + static_cast<std::ptrdiff_t>(queued));
+        }
+        progress_.notify_all();
+        lock.unlock();
+        if (job.block) {
+            run_stats(job, directory);
+        }
+    }
+    lock.lock();
+    finish_step(job);
+    return true;
+}
+
+void ReadAhead::run_stats(const Job& job, const Directory& directory) {
+    StatBlock& block = *job.block;
+    pool_.run_slice(block.cursor, block.order.size(), [&](std::size_t position) {
+        const std::size_t index = block.order[position];
+        StatBlock::Slot& slot = block.slots[index - block.begin];
+        auto expected = StatBlock::State::waiting;
+        if (slot.state.compare_exchange_strong(expected, StatBlock::State::claimed) &&
+            !job.folder->stat(directory, index, slot.stat)) {
+            slot.time = Clock::now();
+            slot.state.store(StatBlock::State::ready, std::memory_order_release);
+        }
+    });
+}
+
+}  // namespace briskfs

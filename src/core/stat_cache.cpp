@@ -1,0 +1,277 @@
+#include "core/stat_cache.h"
+
+#include <unordered_set>
+
+#include "core/stat_many.h"
+
+namespace briskfs {
+
+using platform::Directory;
+using platform::Error;
+using platform::Follow;
+using platform::Type;
+
+namespace {
+
+constexpr std::size_t most_bytes = std::size_t{64} << 20U;
+constexpr std::size_t name_overhead = 112;
+constexpr std::size_t entries_per_lookup = 512;  // That a listing may cost.
+constexpr std::size_t largest_listing = 131072;
+constexpr Duration slow_stat = 100us;
+constexpr std::size_t lookups_per_bulk_stat = 8;
+constexpr std::size_t largest_bulk_stat = 1024;
+
+bool is_ascii(PathView name) {
+    return std::ranges::all_of(name,
+                               [](Char character) { return character > 0 && character < 127; });
+}
+
+// Whether an ASCII name that is not in `listing` is sure not to exist.
+bool is_exhaustive(const Directory& directory, const Listing& listing) {
+    if (!directory.stores_data()) {
+        return false;
+    }
+    std::unordered_set<PathView> names;
+    for (std::size_t index = 0; index < listing.items.size(); ++index) {
+        names.insert(listing.name(index));
+    }
+    // Looks up a listed name in the other case.
+    for (const PathView name : names) {
+        Path swapped(name);
+        std::ranges::transform(swapped, swapped.begin(), [](Char character) {
+            const bool is_letter = (character | 32) >= 'a' && (character | 32) <= 'z';
+            return is_letter ? static_cast<Char>(character ^ 32) : character;
+        });
+        if (!names.contains(swapped)) {
+            platform::Stat ignored;
+            return is_missing(directory.stat(swapped.c_str(), Follow::no, ignored));
+        }
+    }
+    return std::ranges::all_of(names, is_ascii);
+}
+
+}  // namespace
+
+StatCache::Invalidation StatCache::invalidation_of(PathView name) const {
+    if (invalidations_.empty()) {
+        return {};
+    }
+    const auto found = invalidations_.find(fold_case(name));
+    return found == invalidations_.end() ? Invalidation{} : found->second;
+}
+
+StatCache::Folder* StatCache::find_folder(PathView prefix) {
+    const auto found = folders_.find(prefix);
+    if (found == folders_.end()) {
+        return nullptr;
+    }
+    Folder& folder = found->second;
+    if (folder.checked != tick_) {
+        const auto is_stale = [&](PathView name) {
+            const Invalidation invalidation = invalidation_of(name);
+            return (folder.exists ? invalidation.subtree : invalidation.entry) > folder.checked;
+        };
+        if (std::ranges::any_of(components(prefix), is_stale)) {
+            bytes_ -= folder.bytes;
+            folder = {};
+        }
+        folder.checked = tick_;
+    }
+    return &folder;
+}
+
+StatCache::Folder& StatCache::folder_for(PathView prefix) {
+    if (bytes_ > most_bytes) {
+        clear();
+    }
+    if (Folder* folder = find_folder(prefix)) {
+        return *folder;
+    }
+    bytes_ += sizeof(Folder) + name_overhead + prefix.size();
+    return folders_.emplace(prefix, Folder{.checked = tick_}).first->second;
+}
+
+StatCache::Name* StatCache::find_name(Folder& folder, PathView name) {
+    const auto found = folder.names.find(name);
+    const bool is_valid =
+        found != folder.names.end() && found->second.tick >= invalidation_of(name).entry;
+    return is_valid ? &found->second : nullptr;
+}
+
+StatCache::Name& StatCache::store(Folder& folder, PathView name) {
+    const auto [found, is_new] = folder.names.insert_or_assign(Path(name), Name{.tick = tick_});
+    // Charged for its stat in advance.
+    const std::size_t bytes = is_new ? name_overhead + name.size() + sizeof(platform::Stat) : 0;
+    folder.bytes += bytes;
+    bytes_ += bytes;
+    return found->second;
+}
+
+void StatCache::store_stat(Folder& folder, PathView name, Error error, const platform::Stat& stat) {
+    if (error && !is_missing(error)) {
+        return;
+    }
+    Name& stored = store(folder, name);
+    stored.error = error;
+    if (!error) {
+        stored.type = platform::type_of(stat.mode);
+        stored.stat = std::make_unique<platform::Stat>(stat);
+    }
+}
+
+bool StatCache::peek(const Question& question, Answer& answer) {
+    const auto [prefix, name] = split(question.path);
+    const std::lock_guard lock(mutex_);
+    Folder* folder = find_folder(prefix);
+    if (folder == nullptr) {
+        return false;
+    }
+    const Name* known = find_name(*folder, name);
+    if (known == nullptr) {
+        answer.error = folder->missing;
+        return folder->listed && *folder->listed >= invalidation_of(name).entry &&
+               is_listable(name) && is_ascii(name);
+    }
+    if (known->type == Type::symlink && question.follow == Follow::yes) {
+        const bool is_valid = known->target && known->target->tick == tick_;
+        if (is_valid) {
+            answer = known->target->answer;
+        }
+        return is_valid;
+    }
+    answer.error = known->error;
+    answer.type = known->type;
+    if (known->stat && question.needs_stat) {
+        answer.stat = *known->stat;
+    }
+    return known->error || known->stat || (!question.needs_stat && known->type != Type::unknown);
+}
+
+void StatCache::look_up(const Question& question, Answer& answer) {
+    const Path path(question.path);
+    const auto [prefix, name] = split(path);
+    Lock lock(mutex_);
+    const Tick tick = tick_;
+    lock.unlock();
+
+    const Instant started = Clock::now();
+    Answer link;
+    link.error = Directory().stat(path.c_str(), Follow::no, link.stat);
+    const bool is_slow = Clock::now() - started > slow_stat;
+    link.type = link.error ? Type::unknown : platform::type_of(link.stat.mode);
+    answer = link;
+    const bool is_followed = link.type == Type::symlink && question.follow == Follow::yes;
+    if (is_followed) {
+        answer.error = Directory().stat(path.c_str(), Follow::yes, answer.stat);
+        answer.type = answer.error ? Type::unknown : platform::type_of(answer.stat.mode);
+    }
+
+    lock.lock();
+    // Without permission to search it, a directory's listing says nothing about what stat gives.
+    if (tick != tick_ || (link.error && !is_missing(link.error))) {
+        return;
+    }
+    Folder& folder = folder_for(prefix);
+    store_stat(folder, name, link.error, link.stat);
+    if (is_followed && (!answer.error || is_missing(answer.error))) {
+        folder.names.find(name)->second.target = std::make_unique<Target>(Target{answer, tick_});
+    }
+    if (++folder.lookups == folder.next_listing) {
+        folder.next_listing *= 8;
+        list(lock, prefix, std::min(folder.lookups * entries_per_lookup, largest_listing));
+    } else if (is_slow && !link.error && folder.lookups % lookups_per_bulk_stat == 0) {
+        stat_rest(lock, prefix);
+    }
+}
+
+void StatCache::list(Lock& lock, PathView prefix, std::size_t most) {
+    const Tick tick = tick_;
+    lock.unlock();
+    Listing listing;
+    auto opened = Directory().open(Path(prefix).c_str(), Follow::yes, platform::Purpose::list);
+    bool is_whole = is_missing(opened.error);
+    bool is_exact = is_whole;
+    if (!opened.error) {
+        const auto more = listing.read(opened.value, most);
+        is_whole = !more.value && !more.error;
+        is_exact = is_whole && is_exhaustive(opened.value, listing);
+        opened.value = {};
+    }
+    lock.lock();
+    if (tick != tick_ || !is_whole) {
+        return;
+    }
+    Folder& folder = folder_for(prefix);
+    folder.next_listing = 0;
+    folder.exists = !opened.error;
+    folder.missing = opened.error ? opened.error : platform::error_for(platform::Cause::not_found);
+    folder.listed = is_exact ? std::optional(tick_) : std::nullopt;
+    folder.names.reserve(listing.items.size());
+    for (std::size_t index = 0; index < listing.items.size(); ++index) {
+        if (find_name(folder, listing.name(index)) == nullptr) {
+            store(folder, listing.name(index)).type = listing.items[index].type;
+        }
+    }
+}
+
+// Where each stat is a round trip, the listed names that have none yet are statted side by side.
+void StatCache::stat_rest(Lock& lock, PathView prefix) {
+    const Tick tick = tick_;
+    std::vector<Path> names;
+    for (const auto& [name, known] : folder_for(prefix).names) {
+        if (!known.stat && !known.error && names.size() < largest_bulk_stat) {
+            names.push_back(name);
+        }
+    }
+    lock.unlock();
+    std::vector<StatMany::Answer> answers;
+    {
+        StatMany many(Directory(), Follow::no, Pool::automatic);
+        for (const Path& name : names) {
+            many.add(Path(prefix).append(name));
+        }
+        many.start();
+        many.advance(next_deadline(), names.size());
+        for (std::size_t position = 0, count = many.answered(); position < count; ++position) {
+            answers.push_back(many.answer(position));
+        }
+    }
+    lock.lock();
+    Folder& folder = folder_for(prefix);
+    for (const StatMany::Answer& answer : answers) {
+        const Name* known = find_name(folder, names[answer.request]);
+        if (tick == tick_ && known != nullptr && !known->stat) {
+            store_stat(folder, names[answer.request], answer.error, answer.stat);
+        }
+    }
+}
+
+void StatCache::invalidate(PathView absolute) {
+    const std::vector<PathView> names = components(absolute);
+    const std::lock_guard lock(mutex_);
+    ++tick_;
+    if (names.empty() || is_dot_dot(names.back()) || bytes_ > most_bytes) {
+        clear();
+        return;
+    }
+    // The ancestors may be new, and the parent's times have changed. So have "x/", "x/." and "..".
+    const auto mark = [&](PathView name) -> Invalidation& {
+        const auto [found, is_new] = invalidations_.try_emplace(fold_case(name));
+        bytes_ += is_new ? name_overhead + name.size() : 0;
+        found->second.entry = tick_;
+        return found->second;
+    };
+    for (const char* name : {"", ".", ".."}) {
+        mark(ascii_path(name));
+    }
+    std::ranges::for_each(names, mark);
+    mark(names.back()).subtree = tick_;
+}
+
+void StatCache::clear() {
+    folders_.clear();
+    invalidations_.clear();
+    bytes_ = 0;
+}
+
+}  // namespace briskfs

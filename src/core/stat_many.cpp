@@ -1,0 +1,73 @@
+#include "core/stat_many.h"
+
+namespace briskfs {
+
+namespace {
+
+constexpr Duration warm_stat = 2us;
+constexpr std::size_t smallest_group = 3;  // Fewer do not repay opening their directory.
+
+// A longer path may be too long for the OS as a whole, and must fail as it would for os.stat.
+constexpr std::size_t longest_split = 1000;
+
+}  // namespace
+
+StatMany::StatMany(platform::Directory base, platform::Follow follow, std::size_t threads)
+    : base_(std::move(base)), follow_(follow), groups_(1), loop_(threads, warm_stat) {}
+
+void StatMany::add(PathView path) {
+    const auto [prefix, name] = split(path);
+    std::size_t group = 0;
+    if (!prefix.empty() && is_listable(name) && path.size() <= longest_split) {
+        group = requests_.empty() ? 0 : requests_.back().group;
+        if (groups_[group].prefix != prefix) {
+            auto found = group_numbers_.find(prefix);
+            if (found == group_numbers_.end()) {
+                groups_.emplace_back().prefix = prefix;
+                found = group_numbers_.emplace(groups_.back().prefix, groups_.size() - 1).first;
+            }
+            group = found->second;
+        }
+    }
+    ++groups_[group].size;
+    requests_.push_back({text_.size(), text_.size() + prefix.size(), group});
+    text_.append(path).push_back(0);
+}
+
+void StatMany::start() {
+    std::vector<std::size_t> next_position;
+    std::size_t total = 0;
+    for (const Group& group : groups_) {
+        next_position.push_back(std::exchange(total, total + group.size));
+    }
+    answers_.reset(new Answer[total]);
+    for (std::size_t request = 0; request < total; ++request) {
+        answers_[next_position[requests_[request].group]++].request = request;
+    }
+    loop_.start(total, [this](std::size_t position) { stat(answers_[position]); });
+}
+
+void StatMany::stat(Answer& answer) {
+    const Request& request = requests_[answer.request];
+    Group& group = groups_[request.group];
+    if (request.group == 0 || group.size < smallest_group) {
+        answer.error = base_.stat(&text_[request.path], follow_, answer.stat);
+        return;
+    }
+    std::call_once(group.opening, [&] {
+        group.directory =
+            base_.open(group.prefix.c_str(), platform::Follow::yes, platform::Purpose::resolve);
+    });
+    if (!group.directory.error) {
+        answer.error = group.directory.value.stat(&text_[request.name], follow_, answer.stat);
+    } else if (is_missing(group.directory.error)) {
+        answer.error = group.directory.error;
+    } else {
+        answer.error = base_.stat(&text_[request.path], follow_, answer.stat);
+    }
+    if (++group.answered == group.size) {
+        group.directory.value = {};
+    }
+}
+
+}  // namespace briskfs

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "core/listing.h"
+#include "core/parallel.h"
+
+namespace briskfs {
+
+// Stats a list of paths in parallel, looking up each directory once.
+class StatMany {
+public:
+    StatMany(platform::Directory base, platform::Follow follow, std::size_t threads);
+
+    void add(PathView path);
+    void start();
+
+    [[nodiscard]] std::size_t size() const { return requests_.size(); }
+
+    // Requests are answered a directory at a time, and a position counts in that order.
+    // Works until the positions below `end` are answered.
+    bool advance(Deadline deadline, std::size_t end) { return loop_.finish(deadline, end); }
+    [[nodiscard]] std::size_t answered() { return loop_.done(); }
+
+    struct Answer {
+        std::size_t request;  // Counted in the order of `add`.
+        platform::Error error;
+        platform::Stat stat;
+    };
+    [[nodiscard]] const Answer& answer(std::size_t position) const { return answers_[position]; }
+
+private:
+    struct Request {
+        std::size_t path;  // Offsets into `text_`.
+        std::size_t name;
+        std::size_t group;
+    };
+    struct Group {
+        Path prefix;
+        std::size_t size = 0;
+        std::atomic<std::size_t> answered{0};
+        std::once_flag opening;
+        platform::Result<platform::Directory> directory;
+    };
+
+    void stat(Answer& answer);
+
+    const platform::Directory base_;
+    const platform::Follow follow_;
+    Path text_;
+    std::vector<Request> requests_;
+    std::deque<Group> groups_;  // The first is for paths that are looked up whole.
+    std::unordered_map<PathView, std::size_t> group_numbers_;
+    std::unique_ptr<Answer[]> answers_;
+    ParallelLoop loop_;
+};
+
+}  // namespace briskfs

@@ -1,0 +1,249 @@
+#include "core/writer.h"
+
+#include "core/changes.h"
+
+namespace briskfs {
+
+using platform::Access;
+
+namespace {
+
+constexpr Duration warm_file = 30us;
+constexpr std::size_t job_overhead = 256;
+constexpr std::size_t largest_write = std::size_t{1} << 20U;  // Between looks at the deadline.
+
+// Ignores ASCII case, which some filesystems do too. A false match only costs parallelism.
+std::size_t key_of(PathView relative) {
+    std::vector<std::size_t> hashes{0};
+    for (const PathView name : components(relative)) {
+        if (is_dot_dot(name)) {
+            hashes.pop_back();
+        } else {
+            hashes.push_back((hashes.back() * 31) + PathHash{}(fold_case(name)));
+        }
+    }
+    return hashes.back();
+}
+
+}  // namespace
+
+Writer::Writer(Root root, std::size_t threads, std::size_t max_buffered)
+    : root_(std::move(root)), max_buffered_(threads == 1 ? 0 : max_buffered),
+      pool_([this] { return step(); }, threads, warm_file),
+      // The parent will write what is queued.
+      fork_hook_({.in_child = [this] { forget_all(); }}) {}
+
+Writer::~Writer() {
+    run_to_end([&](Deadline soon) { return finish(soon, UINT64_MAX); });
+}
+
+std::size_t Writer::cost_of(const Request& request) {
+    return request.data.size() + request.path.size() + job_overhead;
+}
+
+std::optional<Writer::Job> Writer::job_for(const Request& request) const {
+    auto relative = root_.confine(request.path);
+    if (!relative) {
+        return std::nullopt;
+    }
+    const std::size_t key = key_of(*relative);
+    return Job{std::move(*relative), request.as_bytes, {}, request.mode, request.modified, key};
+}
+
+Failure Writer::refusal(const Request& request) const {
+    Failure failure = escape(root_.shown(request.path));
+    failure.as_bytes = request.as_bytes;
+    return failure;
+}
+
+Writer::Outcome Writer::try_write(const Request& request) {
+    std::optional<Job> job = job_for(request);
+    if (!job) {
+        return Outcome::refused;
+    }
+    job->cost = cost_of(request);
+    Lock lock(mutex_);
+    if (buffered_ + job->cost > max_buffered_) {
+        return Outcome::full;
+    }
+    job->data = request.data;
+    job->ticket = ticket_;
+    buffered_ += job->cost;
+    ++unfinished_[ticket_];
+    if (const auto [later, is_first] = followers_.try_emplace(job->key); is_first) {
+        enqueue(std::move(*job));
+    } else {
+        later->second.push_back(std::move(*job));
+    }
+    const std::size_t queued = queued_;
+    lock.unlock();
+    pool_.wake(queued);
+    return Outcome::accepted;
+}
+
+void Writer::enqueue(Job job) {
+    const PathView directory = split(job.relative).prefix;
+    auto lane = lanes_.find(directory);
+    if (lane == lanes_.end()) {
+        lane = lanes_.try_emplace(Path(directory)).first;
+        turns_.push_back(&*lane);
+    }
+    lane->second.push_back(std::move(job));
+    ++queued_;
+}
+
+bool Writer::step() {
+    Lock lock(mutex_);
+    if (turns_.empty()) {
+        return false;
+    }
+    auto& lane = *turns_.front();
+    turns_.pop_front();
+    const Job job = std::move(lane.second.front());
+    lane.second.pop_front();
+    if (lane.second.empty()) {
+        lanes_.erase(lanes_.find(lane.first));
+    } else {
+        turns_.push_back(&lane);
+    }
+    const std::size_t queued = --queued_;
+    lock.unlock();
+    if (queued > 0) {
+        pool_.wake(queued);
+    }
+
+    const Instant started = Clock::now();
+    OpenedFile opened = root_.open_file(job.relative, Access::overwrite);
+    std::string_view data = job.data;
+    opened.error = opened.error ? opened.error : opened.file.write(data);
+    complete(job, opened);
+    // Copying a large file is work for a processor, not waiting.
+    pool_.observe(Clock::now() - started, 1 + (job.data.size() >> 16U));
+    retire(job);
+    return true;
+}
+
+void Writer::complete(const Job& job, OpenedFile& opened) {
+    if (!opened.error && job.mode) {  // After the data, because a write clears the set-id bits.
+        opened.error = opened.file.set_mode(*job.mode);
+    }
+    if (const platform::Error error = opened.file.close(); error && !opened.error) {
+        opened.error = error;
+        opened.kind = Failure::Kind::close;
+    }
+    if (!opened.error && job.modified) {  // After the close, which may stamp the file.
+        const platform::Directory& parent = opened.parent ? *opened.parent : root_.directory();
+        opened.error = parent.set_times(opened.name.c_str(), nullptr, &*job.modified);
+    }
+    opened.parent.reset();
+    changes::record();
+    if (opened.error) {
+        const std::lock_guard lock(mutex_);
+        failures_.push_back({opened.error, root_.shown(job.relative), opened.kind, job.as_bytes});
+    }
+}
+
+void Writer::retire(const Job& job) {
+    const std::lock_guard lock(mutex_);
+    buffered_ -= job.cost;
+    if (--unfinished_[job.ticket] == 0) {
+        unfinished_.erase(job.ticket);
+    }
+    if (std::list<Job>& later = followers_[job.key]; later.empty()) {
+        followers_.erase(job.key);
+    } else {
+        enqueue(std::move(later.front()));
+        later.pop_front();
+    }
+    progress_.notify_all();
+}
+
+template <typename Done> bool Writer::wait(Deadline deadline, Done done) {
+    Lock lock(mutex_);
+    while (!done()) {
+        if (Clock::now() >= deadline) {
+            return false;
+        }
+        // The caller works too, unless one file would keep it from noticing Ctrl-C.
+        if (queued_ > 0 && !(pool_.is_slow() && pool_.wake(queued_))) {
+            lock.unlock();
+            step();
+            lock.lock();
+        } else {
+            progress_.wait_until(lock, deadline);
+        }
+    }
+    return true;
+}
+
+std::uint64_t Writer::ticket() {
+    const std::lock_guard lock(mutex_);
+    return ticket_++;
+}
+
+bool Writer::finish(Deadline deadline, std::uint64_t ticket) {
+    return wait(deadline,
+                [&] { return unfinished_.empty() || unfinished_.begin()->first > ticket; });
+}
+
+std::vector<Failure> Writer::take_failures() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(failures_, {});
+}
+
+void Writer::forget_all() {
+    turns_.clear();
+    lanes_.clear();
+    followers_.clear();
+    unfinished_.clear();
+    failures_.clear();
+    queued_ = buffered_ = 0;
+}
+
+Writer::SlowWrite::~SlowWrite() {
+    if (job_) {
+        writer_.retire(*job_);
+        writer_.pool_.wake();
+    }
+}
+
+bool Writer::SlowWrite::advance(Deadline deadline) {
+    const std::size_t cost = cost_of(request_);
+    if (job_ || cost > writer_.max_buffered_) {
+        return write_directly(deadline);
+    }
+    return writer_.wait(deadline, [&] {
+        return writer_.buffered_ + cost <= writer_.max_buffered_;
+    }) && writer_.try_write(request_) == Outcome::accepted;
+}
+
+bool Writer::SlowWrite::write_directly(Deadline deadline) {
+    if (!job_) {
+        std::optional<Job> job = writer_.job_for(request_);
+        const auto claim = [&] {
+            if (!writer_.followers_.try_emplace(job->key).second) {
+                return false;
+            }
+            job->ticket = writer_.ticket_;
+            ++writer_.unfinished_[job->ticket];
+            return true;
+        };
+        if (!job || !writer_.wait(deadline, claim)) {
+            return !job;
+        }
+        opened_ = writer_.root_.open_file(job->relative, Access::overwrite);
+        job_ = std::move(job);
+    }
+    while (!opened_.error && !request_.data.empty()) {
+        std::string_view piece = request_.data.substr(0, largest_write);
+        request_.data.remove_prefix(piece.size());
+        opened_.error = opened_.file.write(piece);
+        if (!request_.data.empty() && Clock::now() >= deadline) {
+            return false;
+        }
+    }
+    writer_.complete(*job_, opened_);
+    return true;
+}
+
+}  // namespace briskfs
