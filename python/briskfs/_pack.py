@@ -13,8 +13,9 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import briskfs
+from briskfs._exit import Finishing
 from briskfs._pack_file import Data, PackFile
+from briskfs._writing import Writer
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, StrOrBytesPath
@@ -26,16 +27,15 @@ LONGEST_NAME = 4096
 _is_plain_name = re.compile(rb"(?:[^./\\:\0][^/\\:\0]*/)*[^./\\:\0][^/\\:\0]*").fullmatch
 
 
-class Pack:
+class Pack(Finishing):
     """Keeps many small logical files in one physical file, which it creates if it is missing.
 
     It takes the place of an `Appender` with a root. Threads and processes may share it. A foreign,
     damaged or newer file raises OSError and is left as it is.
 
-    >>> with Pack("objects.pack") as pack:
-    ...     pack.append("logs/today", b"one")
-    ...     pack.read("logs/today")
-    b'one'
+        with briskfs.Pack("objects.pack") as pack:
+            pack.append("logs/today", b"one")
+            assert pack.read("logs/today") == b"one"
     """
 
     __module__ = "briskfs"
@@ -52,11 +52,12 @@ class Pack:
         with self._lock:
             self._file.open()
             self._closed = False
+        self._track()
 
     def append(self, name: StrOrBytesPath, data: ReadableBuffer) -> None:
         """Adds `data` to the end of the logical file `name`, which it creates if it is missing.
 
-        >>> pack.append("logs/today", b"one more line\\n")
+        pack.append("logs/today", b"one more line\\n")
         """
         key = _key(name)
         if type(data) is not bytes:
@@ -84,7 +85,7 @@ class Pack:
 
         If this fails, the data stays buffered for another try.
 
-        >>> pack.flush()
+        pack.flush()
         """
         with self._exclusive():
             self._flush()
@@ -92,7 +93,7 @@ class Pack:
     def sync(self) -> None:
         """Flushes, and makes the whole pack survive a power failure.
 
-        >>> pack.sync()
+        pack.sync()
         """
         with self._exclusive():
             self._flush()
@@ -101,7 +102,7 @@ class Pack:
     def close(self) -> None:
         """Flushes and closes. The pack is closed even if that fails. Closing twice does nothing.
 
-        >>> pack.close()
+        pack.close()
         """
         with self._lock:
             if self._closed:
@@ -117,8 +118,7 @@ class Pack:
     def read(self, name: StrOrBytesPath) -> bytes:
         """All of a logical file, with what is still buffered. FileNotFoundError if there is none.
 
-        >>> pack.read("logs/today")
-        b'one'
+        data = pack.read("logs/today")
         """
         key = _key(name)
         with self._exclusive():
@@ -132,8 +132,7 @@ class Pack:
     def names(self) -> list[Any]:
         """The logical files in byte order: as bytes if the pack's path was bytes, or else as str.
 
-        >>> pack.names()
-        ['logs/today']
+        assert "logs/today" in pack.names()
         """
         with self._exclusive():
             keys = sorted({*self._file.names(), *self._pending})
@@ -142,13 +141,13 @@ class Pack:
     def extract(self, root: StrOrBytesPath) -> None:
         """Flushes, and writes every logical file below `root` through a `Writer`.
 
-        >>> pack.extract("unpacked")
+        pack.extract("unpacked")
         """
         with self._exclusive():
             self._flush()
             keys = iter(self._file.names())
         as_bytes = isinstance(os.fspath(root), bytes)
-        with briskfs.Writer(root) as writer:
+        with Writer(root) as writer:
             while batch := self._read_batch(keys):
                 for key, chunks in batch.items():
                     if not chunks:
@@ -157,15 +156,13 @@ class Pack:
                     chunks.clear()
                     writer.write(key if as_bytes else os.fsdecode(key), data)
 
-    def __enter__(self) -> Pack:
-        return self
+    def _settle(self) -> None:
+        with self._lock:
+            if not self._closed and not self._busy:
+                self.flush()
 
-    def __exit__(self, *exception: object) -> None:
+    def _finish(self) -> None:
         self.close()
-
-    def __del__(self) -> None:
-        if not self._closed:
-            self.close()
 
     @contextlib.contextmanager
     def _exclusive(self) -> Iterator[None]:
@@ -241,19 +238,13 @@ class _Registry:
             pack._buffered = 0
         self.after_fork()
 
-    def at_exit(self) -> None:
-        """Packs stay open, without a buffer, for the exit handlers that run after this one."""
+    def stop_buffering(self) -> None:
+        """For the exit handlers that append after the last flush."""
         self.max_buffered = 0
-        with self.lock:
-            packs = list(self.packs)
-        with contextlib.ExitStack() as stack:  # One failure must not stop the others.
-            for pack in packs:
-                if not pack._closed:
-                    stack.callback(pack.flush)
 
 
 _registry = _Registry()
-atexit.register(_registry.at_exit)
+atexit.register(_registry.stop_buffering)
 if sys.platform != "win32":
     os.register_at_fork(
         before=_registry.before_fork,
