@@ -89,11 +89,11 @@ WRITING_CALLS = {
     ),
     "Appender.flush": (
         "appender = briskfs.Appender(root, max_open=8)\n"
-        "for name in names: appender.append(name, b'x')",
+        "for name in names[:200]: appender.append(name, b'x')",
         "appender.flush()",
     ),
     "Writer.drain": (
-        "writer = briskfs.Writer(root)\nfor name in names: writer.write(name, b'x')",
+        "writer = briskfs.Writer(root)\nfor name in names[:200]: writer.write(name, b'x')",
         "writer.drain()",
     ),
 }

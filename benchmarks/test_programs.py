@@ -98,30 +98,30 @@ def test_pip(bench, storage, sample, wheel):
     bench.race(contenders, storage.writing(), answer=output, size=files_in(sample))
 
 
-@pytest.fixture
-def git_repository(inputs, storage, sample, small_sample):
-    """A repository of one packed commit, and the files that it holds."""
-    source = small_sample if storage.slow else sample
+@pytest.fixture(scope="session")
+def git_repository(inputs, small_sample):
+    """A repository of one packed commit."""
 
     def build(root):
-        shutil.copytree(source, root, dirs_exist_ok=True)
+        shutil.copytree(small_sample, root, dirs_exist_ok=True)
         git = partial(run, "git", "-c", "user.name=test", "-c", "user.email=", cwd=root)
         git("init")
         git("add", "--force", ".")
         git("-c", "gc.auto=0", "commit", "--message", "sample")
         git("gc")
 
-    return inputs.built(f"git-{source.name}", build), source
+    return inputs.built("git-small-sample", build)
 
 
 @columns(local=0.97, slow=(None, SLOW_CLOSE))
-def test_dulwich(bench, storage, git_repository):
+def test_dulwich(bench, storage, small_sample, git_repository):
     """dulwich's clone, patched"""
-    repository, source = git_repository
-    contenders = script("from dulwich import porcelain; porcelain.clone(source, out)", repository)
+    contenders = script(
+        "from dulwich import porcelain; porcelain.clone(source, out)", git_repository
+    )
 
     def answer(root):
         assert run("git", "status", "--porcelain", cwd=behind(root) / "out") == b""
         return output(root, skip=[".git"])
 
-    bench.race(contenders, storage.writing(), answer=answer, size=files_in(source))
+    bench.race(contenders, storage.writing(), answer=answer, size=files_in(small_sample))

@@ -188,6 +188,8 @@ def includes(inputs):
 def test_stat_cache_exists(bench, storage, includes):
     """`StatCache.exists` of each header in each include directory, from empty"""
     source, directories, headers = includes
+    if storage.slow:  # Keeps the baseline to seconds. Fewer lookups are harder on the cache.
+        headers = headers[: len(headers) // 4]
 
     def searching(make_exists):
         def prepare(root):

@@ -1,4 +1,4 @@
-"""Rows without targets that explain the others: scaling, filesystems, techniques and page I/O."""
+"""Rows that explain the others: scaling, filesystems, techniques and page I/O."""
 
 import mmap
 import os

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from harness.race import race
 from harness.results import Row
 
-FULL_BUDGET_SECONDS = 3
-QUICK_BUDGET_SECONDS = 0.8
+FULL_BUDGET_SECONDS = 2.5
+BRIEF_BUDGET_SECONDS = 0.8  # For quick runs, and for rows of the study that have no target.
 
 
 class Bench:
@@ -33,13 +33,16 @@ class Bench:
         baselines = baselines or [next(iter(contenders))]
         if self._options.no_peers:
             contenders = {name: contenders[name] for name in (*baselines, subject)}
+        explanatory = self._node.get_closest_marker("study") and self._storage.target is None
         times = race(
             self._benchmark,
             contenders,
             place,
             subject=subject,
             answer=answer,
-            budget=QUICK_BUDGET_SECONDS if self._options.quick else FULL_BUDGET_SECONDS,
+            budget=BRIEF_BUDGET_SECONDS
+            if self._options.quick or explanatory
+            else FULL_BUDGET_SECONDS,
             rounds=self._options.rounds,
         )
         best = {name: round(min(seconds), 7) for name, seconds in times.items()}

@@ -40,23 +40,24 @@ def _draw(axes, title, bars):
         )
     axes.set_yticks(places, [bar.label.replace("`", "") for bar in bars], fontsize=9)
     axes.set_ylim(len(bars) - 0.4, -0.6)
-    axes.set_xlim(0, 1.14 * max(1, *(max(bar.ratio, bar.target or 0) for bar in bars)))
     axes.set_title(title.replace("`", ""), loc="left", fontsize=10, fontweight="bold")
     axes.set_xticks([])
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
-def save(path, panels):
-    """Draws `panels`, a dict of bars by title, one below another, each on its own scale."""
+def save(path, panels, one_scale):
+    """Draws `panels`, a dict of bars by title, one below another."""
     heights = [len(bars) for bars in panels.values()]
     figure = Figure(
         (9, INCHES_PER_BAR * sum(heights) + 0.45 * len(panels) + 0.45), layout="constrained"
     )
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
+    every = [bar for bars in panels.values() for bar in bars]
     for axes, (title, bars) in zip(grid[:, 0], panels.items(), strict=True):
         _draw(axes, title, bars)
-    every = [bar for bars in panels.values() for bar in bars]
+        ends = [max(1, bar.ratio, bar.target or 0) for bar in (every if one_scale else bars)]
+        axes.set_xlim(0, 1.14 * max(ends))
     kinds = {bar.kind for bar in every}
     keys = [Patch(color=colour, label=kind) for kind, colour in COLOURS.items() if kind in kinds]
     keys.append(

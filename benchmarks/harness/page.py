@@ -21,14 +21,15 @@ give the same answer, and write timings include the wait for every deferred clos
   network mounts and virus scanners, and is not a measurement of either. `briskfs doctor` measures
   your own storage.
 
-The inputs come from {inputs}. `python benchmarks/report.py` regenerates this page, and
+The inputs come from {inputs}.
+`python benchmarks/report.py` regenerates this page, and
 [Benchmarking](benchmarking.md) gives its options and the method in full."""
 
 HEADLINE = {
     "scan_table[local]": "scan a tree with stat",
-    "gitignore_stat[local]": "scan with gitignore rules",
     "patched_scandir_stat[local]": "os.scandir + stat loop, patched",
     "patched_walk_getsize[local]": "os.walk + getsize, with the stat cache",
+    "patched_walk_names[local]": "os.walk, patched",
     "patched_write[local]": "write small files, patched",
     "scan_table[slow]": "scan a tree with stat",
     "patched_scandir_stat[slow]": "os.scandir + stat loop, patched",
@@ -190,17 +191,22 @@ def write(results, docs):
     """Writes the page and its charts into the directory `docs`, and returns the page's path."""
     (docs / "charts").mkdir(parents=True, exist_ok=True)
 
-    def chart(name, description, panels):
+    def chart(name, description, panels, one_scale=False):
         if not panels:
             return ""
-        charts.save(docs / "charts" / f"{name}.png", panels)
+        charts.save(docs / "charts" / f"{name}.png", panels, one_scale)
         return f"![{description}](charts/{name}.png)"
 
     rows = results.ordered()
     aimed = [row for row in rows if row.target is not None]
     blocks = [
         INTRODUCTION.format(times=RATIO, inputs=results.inputs),
-        chart("headline", "Speed as a multiple of plain Python's", _headline(results.rows)),
+        chart(
+            "headline",
+            "Speed as a multiple of plain Python's",
+            _headline(results.rows),
+            one_scale=True,
+        ),
         f"{sum(not row.missed() for row in aimed)} of the {len(aimed)} rows that have a target"
         ' reach it. The tables mark the others as "missed".',
         "## Hardware and versions",

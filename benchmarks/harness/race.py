@@ -22,9 +22,13 @@ MAX_ROUNDS = 25
 
 @dataclass(frozen=True)
 class Staged:
-    """A contender with untimed preparation: `prepare(directory)` returns the function to time."""
+    """A contender with untimed preparation.
+
+    `prepare(directory)` returns the function to time, which runs inside the context `within()`.
+    """
 
     prepare: Callable
+    within: Callable = contextlib.nullcontext
 
 
 @dataclass(frozen=True)
@@ -35,18 +39,19 @@ class SelfTimed:
     answer: object
 
 
-def _lap(connection, prepare, directory, answer):
+def _lap(connection, staged, directory, answer):
     """Serves the requests "run", and "answer" or "finish". Returns the reply to the last."""
-    run = prepare(directory)
-    gc.collect()
-    connection.send(("ready", None))
-    connection.recv()
-    start = time.perf_counter()
-    result = run(directory)
-    seconds = time.perf_counter() - start
-    if isinstance(result, SelfTimed):
-        seconds, result = result.seconds, result.answer
-    connection.send(("ran", seconds))
+    run = staged.prepare(directory)
+    with staged.within():
+        gc.collect()
+        connection.send(("ready", None))
+        connection.recv()
+        start = time.perf_counter()
+        result = run(directory)
+        seconds = time.perf_counter() - start
+        if isinstance(result, SelfTimed):
+            seconds, result = result.seconds, result.answer
+        connection.send(("ran", seconds))
     if connection.recv() != "answer":
         return None
     if answer:
@@ -57,13 +62,13 @@ def _lap(connection, prepare, directory, answer):
 def _serve(connection, parents_end, contender, place, answer):
     """Runs laps until the parent hangs up."""
     parents_end.close()
-    prepare = contender.prepare if isinstance(contender, Staged) else lambda _: contender
+    staged = contender if isinstance(contender, Staged) else Staged(lambda _: contender)
     gc.freeze()  # Collections should not pay for pytest's objects.
     with contextlib.suppress(KeyboardInterrupt, ConnectionError):
         try:
             while connection.recv():
                 with place() as directory:
-                    reply = _lap(connection, prepare, directory, answer)
+                    reply = _lap(connection, staged, directory, answer)
                 connection.send(("finished", reply))
         except Exception:
             connection.send(("failed", traceback.format_exc()))

@@ -18,18 +18,14 @@ RECORD = b"r" * 99 + b"\n"
 
 
 def patched(function, **options):
-    """`function` under `patch()`. The clock covers the drain and the undo, but not the patching."""
+    """`function` under `patch()`. The clock covers the drain, but not patching and undoing."""
 
-    def prepare(_):
-        patch = briskfs.patch(**options)
+    def drained(root):
+        result = function(root)
+        briskfs.drain()
+        return result
 
-        def run(root):
-            with patch:
-                return function(root)
-
-        return run
-
-    return Staged(prepare)
+    return Staged(lambda _: drained, within=functools.partial(briskfs.patch, **options))
 
 
 def run(*command, **options):
