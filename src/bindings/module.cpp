@@ -92,7 +92,7 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
         bind_stat_result();
         for (const auto bind :
              {bind_errors, bind_entry, bind_scan, bind_appender, bind_stat_cache, bind_shim,
-              bind_listing_shims, bind_open_shim, bind_reading, bind_writing}) {
+              bind_listing_shims, bind_open_shim, bind_reading, bind_writing, bind_profiler}) {
             bind(module.ptr());
         }
         bind_controls(module);

@@ -8,6 +8,7 @@ namespace briskfs::python {
 void bind_scan(PyObject* module);
 void bind_appender(PyObject* module);
 void bind_stat_cache(PyObject* module);
+void bind_profiler(PyObject* module);
 void bind_reading(PyObject* module);
 void bind_writing(PyObject* module);
 

@@ -1,0 +1,190 @@
+"""Parses the command line and hands it to a command."""
+
+import argparse
+import errno
+import importlib
+import io
+import os
+import sys
+from collections.abc import Callable
+
+import briskfs
+from briskfs._cli import program, run, text
+
+_CLOSED_PIPE = 141  # What a shell reports for a process that SIGPIPE ended.
+_PROFILE_FILES = ("-o", "--output", "--trace")
+
+
+def dispatch(arguments: list[str]) -> int:
+    command: list[str] = []
+    if arguments[:1] in (["run"], ["profile"]):
+        ours, command = program.split(arguments[1:], _PROFILE_FILES)
+        arguments = [arguments[0], *ours]
+    parser = _parser()
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        options.parser.error(f"unrecognized arguments: {' '.join(map(text.printable, unknown))}")
+    if options.name is None:
+        parser.print_help(sys.stderr)
+        return 2
+    if options.name in ("run", "profile") and not command:
+        options.parser.error("name a script, or a module after -m")
+    module = importlib.import_module(f"briskfs._cli.{options.name}")
+    if options.name == "profile":
+        return int(module.main(options, command))
+    return _as_a_tool(module.main, options)
+
+
+def _as_a_tool(main: Callable[[argparse.Namespace], int], options: argparse.Namespace) -> int:
+    """Runs a command of our own, which never ends in a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = main(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        _discard_output()
+        sys.excepthook = lambda *_: None
+        raise  # The interpreter then dies by SIGINT, which also stops a calling shell's loop.
+    except OSError as error:
+        _discard_output()
+        closed = errno.EINVAL if sys.platform == "win32" else errno.EPIPE
+        if error.errno in (closed, errno.EPIPE) and error.filename is None:
+            return _CLOSED_PIPE
+        print(text.complaint(error), file=sys.stderr)
+        return 1
+    except ValueError as error:
+        print(f"briskfs: {text.printable(str(error))}", file=sys.stderr)
+        return 2
+    return status
+
+
+def _discard_output() -> None:
+    """Keeps the flush at exit from failing again, or from waiting for a reader."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _at_least(lowest: int) -> Callable[[str], int]:
+    def number(word: str) -> int:
+        if not lowest <= int(word) < 2**31:
+            raise argparse.ArgumentTypeError(f"must be from {lowest} to {2**31 - 1}")
+        return int(word)
+
+    return number
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="briskfs",
+        description="Faster file operations for Python programs.",
+        epilog="'briskfs COMMAND --help' lists the options of a command.",
+    )
+    parser.add_argument("--version", action="version", version=f"briskfs {briskfs.__version__}")
+    parser.set_defaults(parser=parser)
+    commands = parser.add_subparsers(dest="name", metavar="COMMAND")
+    takes_program = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+    for name, summary, usage, add_options in (
+        ("run", "run a Python program with faster file operations", takes_program, _run),
+        ("scan", "list everything below a directory", "%(prog)s [options] [DIR]", _scan),
+        ("du", "show what takes up the space below a directory", "%(prog)s [options] [DIR]", _du),
+        ("profile", "show where a program's file time goes", takes_program, _profile),
+        ("doctor", "measure a filesystem with and without briskfs", None, _doctor),
+    ):
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            usage=usage,
+            allow_abbrev=False,
+        )
+        command.set_defaults(parser=command)
+        add_options(command)
+    return parser
+
+
+def _run(parser: argparse.ArgumentParser) -> None:
+    for flag, meaning in run.FLAGS.items():
+        parser.add_argument(flag, action="store_true", help=meaning)
+
+
+def _scan(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_true", help="print one JSON object a line")
+    add("-0", "--null", action="store_true", help="print only paths, each followed by a NUL")
+    add = parser.add_argument
+    add("--no-stat", action="store_true", help="print only paths, and stat nothing")
+    add("-s", "--sort", action="store_true", help="go depth first, with names in byte order")
+    add(
+        "-d",
+        "--max-depth",
+        type=_at_least(1),
+        metavar="N",
+        help="go N levels down; 1 is the entries of DIR itself",
+    )
+    _tree(parser)
+
+
+def _du(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_true", help="print one JSON object a line")
+    add("-0", "--null", action="store_true", help="print bytes, a tab, the path and a NUL")
+    add = parser.add_argument
+    add(
+        "-d",
+        "--depth",
+        "--max-depth",
+        type=_at_least(0),
+        default=1,
+        metavar="N",
+        help="show N levels (default: 1); deeper ones still count",
+    )
+    add(
+        "-n",
+        "--top",
+        type=_at_least(1),
+        metavar="N",
+        help="show the N largest in each directory (default: 20; all with --json or -0)",
+    )
+    add("--apparent-size", action="store_true", help="add up file lengths instead of disk blocks")
+    _tree(parser)
+
+
+def _tree(parser: argparse.ArgumentParser) -> None:
+    _directory(parser)
+    parser.add_argument(
+        "-j",
+        "--threads",
+        type=_at_least(1),
+        metavar="N",
+        help="use N threads (default: follow the storage's latency)",
+    )
+    add = parser.add_argument_group("filters").add_argument
+    add(
+        "-e",
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="leave out what matches, in gitignore syntax; may be repeated",
+    )
+    add("-g", "--gitignore", action="store_true", help="leave out .git and what git ignores")
+    add("-L", "--follow-symlinks", action="store_true", help="follow symbolic links")
+    add("-x", "--same-filesystem", action="store_true", help="do not enter other filesystems")
+
+
+def _profile(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--json", action="store_true", help="write the figures as one line of JSON, on stdout")
+    add("-o", "--output", metavar="FILE", help="write the report or the JSON to FILE instead")
+    add("--trace", metavar="FILE", help="also write a timeline of the calls, for Perfetto")
+
+
+def _doctor(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    _directory(parser)
+
+
+def _directory(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("directory", nargs="?", default=".", metavar="DIR", help="default: the current directory")
+    add("--no-progress", action="store_true", help="never show progress on the terminal")

@@ -1,0 +1,173 @@
+"""Fits the doctor's jobs into its time limit, however fast or slow the storage is."""
+
+import collections
+import contextlib
+import errno
+import os
+import shutil
+import signal
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from briskfs._cli import workloads
+from briskfs._cli.workloads import Clock, OutOfTime, Sample
+
+SECONDS = 7.0  # The rest of the ten is for starting up and cleaning up.
+SLOW = 200e-6  # A call that takes this long is waiting for the storage, not computing.
+_MOST_FILES = 1000
+_ROUNDS = 3
+_ATTRIBUTE_CACHE_SECONDS = 1.05  # FUSE's default, and SMB's on Linux.
+_UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOSPC, errno.EDQUOT, errno.ENOENT)
+
+
+class Timing(NamedTuple):
+    plain: float  # Seconds for each operation.
+    briskfs: float
+    files: int
+
+    @property
+    def speedup(self) -> float:
+        return self.plain / self.briskfs
+
+
+@dataclass
+class Findings:
+    timings: dict[str, Timing] = field(default_factory=dict)
+    unwritable: str | None = None  # Why only the reading half ran.
+    out_of_time: bool = False
+
+
+class Examination:
+    def __init__(self, directory: str, on_step: Callable[[], None]) -> None:
+        self._directory = directory
+        self._on_step = on_step
+        self._clock = Clock(SECONDS)
+        self._findings = Findings()
+
+    def run(self) -> Findings:
+        os.scandir(self._directory).close()  # Raises the right error for a bad path.
+        scratch = os.path.join(self._directory, f".briskfs-doctor-{os.urandom(6).hex()}")
+        try:
+            with _removing(scratch):
+                if self._make(scratch):
+                    self._in_scratch(scratch)
+                else:
+                    self._in_place()
+        except OutOfTime:
+            self._findings.out_of_time = True
+        return self._findings
+
+    def _make(self, scratch: str) -> bool:
+        try:
+            os.mkdir(scratch, 0o700)
+        except OSError as error:
+            if error.errno not in _UNWRITABLE:
+                raise
+            self._findings.unwritable = error.strerror
+        return self._findings.unwritable is None
+
+    def _in_scratch(self, scratch: str) -> None:
+        # Small rounds find the pace, and the time that is left sets the size of the real ones.
+        files = 1
+        for number in range(2):
+            start = time.perf_counter()
+            self._round(scratch, number, files)
+            pace = (time.perf_counter() - start) / files
+            affordable = int(0.8 * self._clock.left() / pace)
+            if affordable <= files:
+                return
+            files = affordable if affordable < 64 else 16
+        # Threads need many files to show their worth, so that comes before repetition.
+        rounds = max(1, min(_ROUNDS, affordable // 200))
+        for number in range(2, 2 + rounds):
+            self._round(scratch, number, min(affordable // rounds, _MOST_FILES))
+
+    def _round(self, scratch: str, number: int, count: int) -> None:
+        samples = {}
+        for patched in (False, True) if number % 2 == 0 else (True, False):
+            directory = os.path.join(scratch, f"{number}-{'briskfs' if patched else 'plain'}")
+            os.mkdir(directory)
+            files = [os.path.join(directory, f"file-{index}") for index in range(count)]
+            samples[patched] = Sample([directory], files, self._clock)
+        for name in workloads.JOBS:
+            self._compare(name, samples)
+
+    def _in_place(self) -> None:
+        """The reading half, on files that are there already."""
+        sample = self._survey()
+        samples = {False: sample, True: sample}
+        self._compare(workloads.LOOKUP, samples)
+        lookup = self._findings.timings[workloads.LOOKUP].plain
+        for _ in range(1 if lookup >= SLOW else _ROUNDS):
+            for name in workloads.READING:
+                # Both read the same files, so the second must not live off the first one's stats.
+                expire = lookup >= SLOW and name == workloads.LIST
+                self._compare(name, samples, _ATTRIBUTE_CACHE_SECONDS if expire else 0)
+
+    def _survey(self) -> Sample:
+        """Regular files near the top: as many as can be found and statted in a short time."""
+        sample = Sample([], [], self._clock)
+        waiting = collections.deque([self._directory])
+        brief = Clock(SECONDS / 25)
+        while waiting and len(sample.files) < _MOST_FILES and brief.left() > 0:
+            directory = waiting.popleft()
+            with contextlib.suppress(OSError), os.scandir(directory) as entries:
+                sample.directories.append(directory)
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        waiting.append(entry.path)
+                    elif entry.is_file(follow_symlinks=False):
+                        entry.stat()
+                        sample.files.append(entry.path)
+                    if len(sample.files) == _MOST_FILES or brief.left() < 0:
+                        break
+        sample.directories = sample.directories or [self._directory]
+        return sample
+
+    def _compare(self, name: str, samples: dict[bool, Sample], pause: float = 0) -> None:
+        seconds = {}
+        for patched, sample in samples.items():
+            time.sleep(max(0, min(pause, self._clock.left())))
+            seconds[patched] = workloads.time_job(name, sample, patched=patched)
+            self._on_step()
+        plain, fast, files = seconds[False], seconds[True], len(samples[False].files)
+        if plain is None or fast is None:
+            return
+        earlier = self._findings.timings.get(name)
+        if earlier is not None and earlier.files == files:
+            plain, fast = min(plain, earlier.plain), min(fast, earlier.briskfs)
+        self._findings.timings[name] = Timing(plain, fast, files)
+
+
+@contextlib.contextmanager
+def _removing(scratch: str) -> Iterator[None]:
+    """Removes `scratch` however the block ends, short of SIGKILL."""
+    received: list[int] = []
+    working = True
+
+    def on_signal(number: int, _: object) -> None:
+        nonlocal working
+        received.append(number)
+        if working:
+            working = False
+            raise KeyboardInterrupt
+
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    handlers = {
+        number: signal.signal(number, on_signal)
+        for number in numbers
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        working = False
+        if os.path.lexists(scratch):
+            shutil.rmtree(scratch)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])

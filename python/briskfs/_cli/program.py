@@ -1,0 +1,150 @@
+"""Runs a script, directory, zip file or module in this process, as `python` itself would.
+
+This module is on the start-up path of `briskfs run`, so it imports only what is loaded already.
+"""
+
+import builtins
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib import machinery
+    from types import CodeType, TracebackType
+    from typing import Any
+else:
+    import _frozen_importlib_external as machinery
+
+
+def split(arguments: list[str], with_value: tuple[str, ...] = ()) -> tuple[list[str], list[str]]:
+    """Separates our options from the program and its own arguments.
+
+    The program is `[script, ...]`, `["-m", module, ...]`, or empty if none was named.
+    """
+    index = 0
+    while index < len(arguments):
+        word = arguments[index]
+        options, rest = arguments[:index], arguments[index + 1 :]
+        if word == "--":
+            return options, rest if rest != ["-m"] else []
+        if word == "-m":
+            return options, [word, *rest] if rest else []
+        if word.startswith("-m"):
+            return options, ["-m", word[2:], *rest]
+        if not word.startswith("-"):
+            return options, [word, *rest]
+        index += 2 if word in with_value else 1
+    return arguments, []
+
+
+def execute(program: list[str], on_start: "Callable[[], None]" = lambda: None) -> None:
+    """Runs `program` as `__main__`, and calls `on_start` once our own use of files is over.
+
+    Whatever it raises must reach the interpreter, which alone knows how to end the process for
+    each exception: by SIGINT after a KeyboardInterrupt, for one.
+    """
+    main = type(sys)("__main__")
+    vars(main)["__builtins__"] = builtins
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
+    sys.modules["__main__"] = main
+    if _path_starts_with_program():
+        del sys.path[0]
+    try:
+        if program[0] == "-m":
+            sys.argv[:] = ["-m", *program[2:]]
+            if _path_starts_with_program():
+                sys.path.insert(0, os.getcwd())
+            on_start()
+            _run_module(program[1], set_argv=True)
+            return
+        sys.argv[:] = program
+        path = _absolute(program[0])
+        if _is_importable(path):
+            sys.path.insert(0, path)
+            on_start()
+            _run_module("__main__", set_argv=False)
+        else:
+            code = _load_file(path, vars(main))
+            on_start()
+            exec(code, vars(main))
+    except SystemExit:
+        raise
+    except BaseException as error:
+        _report_from(error.__traceback__)
+        raise
+
+
+def flush_streams() -> None:
+    """Puts what the program printed ahead of a report at exit."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except (AttributeError, OSError, ValueError):
+            pass  # Gone, closed or broken. The interpreter tries again, and reports it.
+
+
+def _path_starts_with_program() -> bool:
+    return not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
+
+
+def _absolute(path: str) -> str:
+    if sys.platform == "win32":
+        return os.path.abspath(path)
+    if os.path.isabs(path):
+        return path
+    if path in ("", ".") and sys.version_info >= (3, 11):
+        return os.getcwd()
+    return os.getcwd() + os.sep + path  # Python leaves "." and ".." in place.
+
+
+def _is_importable(path: str) -> bool:
+    for hook in sys.path_hooks:
+        try:
+            hook(path)
+        except ImportError:
+            continue
+        return True
+    return False
+
+
+def _run_module(name: str, *, set_argv: bool) -> None:
+    import runpy
+
+    # The function that the interpreter calls. The public ones restore `__main__` on return, while
+    # threads and exit handlers still need it.
+    runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]
+
+
+def _load_file(path: str, namespace: "dict[str, Any]") -> "CodeType":
+    compiled = path.endswith(".pyc")
+    kind = machinery.SourcelessFileLoader if compiled else machinery.SourceFileLoader
+    loader = kind("__main__", path)
+    try:
+        source = loader.get_data(path)
+    except OSError as error:
+        print(f"briskfs: can't open file {path!r}: {error.strerror}", file=sys.stderr)
+        raise SystemExit(2) from None
+    if _path_starts_with_program():
+        sys.path.insert(0, os.path.dirname(path if os.name == "nt" else os.path.realpath(path)))
+    namespace.update(__file__=path, __loader__=loader)
+    if sys.version_info < (3, 15):
+        namespace["__cached__"] = None
+    code = loader.get_code("__main__") if compiled else compile(source, path, "exec")
+    assert code is not None
+    return code
+
+
+def _report_from(traceback: "TracebackType | None") -> None:
+    """Makes the coming call of `sys.excepthook` see the program's frames and none of ours."""
+    while traceback is not None and traceback.tb_frame.f_globals is globals():
+        traceback = traceback.tb_next
+    hook = sys.excepthook
+
+    def report(kind: type[BaseException], error: BaseException, _: object) -> None:
+        sys.excepthook = hook
+        sys.last_traceback = traceback
+        hook(kind, error.with_traceback(traceback), traceback)
+
+    sys.excepthook = report

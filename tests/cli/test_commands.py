@@ -1,0 +1,81 @@
+import os
+import signal
+import subprocess
+
+import pytest
+
+from cli.running import BRISKFS, briskfs, linux, make, output, posix
+from support.slowfs import backing
+
+COMMANDS = ["run", "scan", "du", "profile", "doctor"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help(command):
+    assert output(command, "--help").startswith(f"usage: briskfs {command}")
+
+
+def test_no_command_lists_them_all():
+    done = briskfs()
+    assert done.returncode == 2
+    assert all(command in done.stderr for command in COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("run", "name a script"),
+        ("run --stats -m", "name a script"),
+        ("run --stat script.py", "--stat"),
+        ("profile --trace", "--trace"),
+        ("scan --max-depth 0", "must be from 1"),
+        ("scan --json -0", "not allowed"),
+        ("du --threads many", "many"),
+        ("du --threads 2000000000", "threads"),
+    ],
+)
+def test_bad_usage_names_its_cause(arguments, cause):
+    done = briskfs(*arguments.split())
+    assert done.returncode == 2
+    assert cause in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("command", ["scan", "du", "doctor"])
+@pytest.mark.parametrize("name", ["missing", "file"])
+def test_a_bad_path_gets_one_line(tmp_path, command, name):
+    done = briskfs(command, name, cwd=make(tmp_path, {"file": ""}))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith(f"briskfs: {name}: ")
+    assert done.stderr.count("\n") == 1
+
+
+@posix
+@pytest.mark.parametrize("arguments", ["scan", "scan -0", "du"])
+def test_a_closed_pipe_ends_it_quietly(tmp_path, arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = briskfs(*arguments.split(), make(tmp_path, {"file": ""}), stdout=writer)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, "")
+
+
+@linux
+def test_a_full_disk_gets_one_line(tmp_path):
+    with open("/dev/full", "w") as full:
+        done = briskfs("scan", make(tmp_path, {"file": ""}), stdout=full)
+    assert (done.returncode, done.stderr) == (1, "briskfs: No space left on device\n")
+
+
+def test_ctrl_c_ends_it_quietly(slowfs):
+    root = slowfs(list_us=2000)
+    make(backing(root), {f"{number // 10}/{number:0200}": "" for number in range(2000)})
+    with subprocess.Popen(
+        [*BRISKFS, "scan", root],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as child:
+        child.stdout.readline()  # The rest does not fit in the pipe.
+        child.send_signal(signal.SIGINT)
+        assert child.stderr.read() == b""
+        assert child.wait() == -signal.SIGINT

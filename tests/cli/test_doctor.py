@@ -1,0 +1,79 @@
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from briskfs._cli import doctor, examination
+from briskfs._cli.examination import Examination, Findings, Timing
+from cli.running import BRISKFS, make, output, posix, unprivileged
+from support.slowfs import backing
+
+READING = {"open", "reopen", "list", "single_lookup"}
+WRITING = {"create", "overwrite", "append", "close_after_write", "delete"}
+
+
+def examine(monkeypatch, directory, seconds):
+    monkeypatch.setattr(examination, "SECONDS", seconds)
+    return Examination(str(directory), lambda: None).run()
+
+
+def test_it_measures_everything_and_leaves_nothing(tmp_path):
+    figures = json.loads(output("doctor", "--json", make(tmp_path, {"mine": "kept"})))
+    assert set(figures["operations"]) == READING | WRITING
+    for row in figures["operations"].values():
+        assert row["speedup"] == pytest.approx(row["plain_seconds"] / row["briskfs_seconds"])
+    assert not figures["read_only"]
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("mine", "kept")]
+
+
+def test_it_finds_a_slow_close(monkeypatch, slowfs):
+    findings = examine(monkeypatch, slowfs(close_us=5000), 1)
+    assert findings.timings["close after write"].plain >= 0.005
+    assert "Closing a written file is slow" in doctor.verdict(findings)
+
+
+def test_it_stops_when_time_runs_out(monkeypatch, slowfs):
+    root = slowfs(close_us=300_000)
+    findings = examine(monkeypatch, root, 0.5)
+    assert findings.out_of_time
+    assert "delete" not in findings.timings
+    assert os.listdir(backing(root)) == []
+
+
+@posix
+@pytest.mark.parametrize("files", [{}, {"a": "", "sub/b": ""}])
+def test_a_read_only_directory_gets_the_reading_half(tmp_path, files):
+    os.mkfifo(make(tmp_path, files) / "never-opened")
+    tmp_path.chmod(0o555)
+    done = unprivileged("doctor")(tmp_path)
+    tmp_path.chmod(0o755)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "reading half" in done.stdout
+    assert "overwrite" not in done.stdout
+    assert "Verdict" in done.stdout
+    assert ("not measured" in done.stdout) == (not files)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_nothing(slowfs, name):
+    root, number = slowfs(close_us=20_000), getattr(signal, name)
+    with subprocess.Popen(
+        [*BRISKFS, "doctor", root],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as child:
+        while not list(backing(root).glob("*/*/*")):
+            assert child.poll() is None
+            time.sleep(0.01)
+        child.send_signal(number)
+        assert child.stderr.read() == b""
+    assert child.returncode == -number
+    assert os.listdir(backing(root)) == []
+
+
+def test_the_verdict_claims_no_gain_from_noise():
+    timings = {"single lookup": Timing(4e-6, 2e-6, 1000), "create": Timing(11e-6, 10e-6, 1000)}
+    assert "no clear difference" in doctor.verdict(Findings(timings))

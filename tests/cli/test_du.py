@@ -1,0 +1,66 @@
+import os
+import subprocess
+
+import pytest
+
+from cli.running import json_lines, linux, make, output
+
+FILES = {"small": "x", "a/one": "x" * 50_000, "a/deep/er/two": "x" * 9000, "b/three": "x" * 20_000}
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return make(tmp_path, FILES)
+
+
+def sizes(*arguments, **options):
+    return {row["path"]: row["bytes"] for row in json_lines("du", "--json", *arguments, **options)}
+
+
+@linux
+@pytest.mark.parametrize("root", [".", "a/", "a/../b"])
+@pytest.mark.parametrize("depth", [0, 1, 9])
+def test_every_row_is_that_of_coreutils(tree, root, depth):
+    (tree / "link").symlink_to("a")
+    with open(tree / "b/sparse", "wb") as file:
+        file.truncate(1 << 30)
+    expected = subprocess.check_output(["du", "-0aB1", f"-d{depth}", root], cwd=tree, text=True)
+    found = output("du", "-0", "--depth", depth, root, cwd=tree)
+    assert sorted(found.split("\0")) == sorted(expected.split("\0"))
+
+
+@linux
+@pytest.mark.parametrize("follow", [[], ["-L"]])
+def test_the_total_with_links_is_that_of_coreutils(tree, follow):
+    os.link(tree / "a/one", tree / "b/again")
+    (tree / "z").symlink_to("a")
+    expected = subprocess.check_output(["du", "-sB1", *follow, tree]).split()[0]
+    assert sizes(*follow, tree)[str(tree)] == int(expected)
+
+
+def test_a_hard_link_counts_under_its_first_name(tree):
+    os.link(tree / "b/three", tree / "a/again")
+    found = sizes("--apparent-size", tree)
+    assert (found[str(tree)], found[str(tree / "a")], found[str(tree / "b")]) == (79001, 79000, 0)
+
+
+def test_filters_apply(tree):
+    assert sizes("--apparent-size", "-d0", "--exclude", "a/", cwd=tree) == {".": 20_001}
+
+
+def test_the_summary_is_largest_first_with_bars(tree):
+    _, *lines = output("du", "--apparent-size", "--depth=2", cwd=tree).splitlines()
+    names = [line.split()[-1].rstrip(os.sep) for line in lines]
+    assert names == [".", "a", "one", "deep", "b", "three", "small"]
+    assert lines[0].split()[:5] == ["77.1", "KiB", "100.0%", "█" * 20, "9"]
+    assert [line.count("█") for line in lines] == [20, 14, 12, 2, 5, 5, 0]
+
+
+def test_the_rest_of_a_directory_is_one_row(tree):
+    lines = output("du", "--apparent-size", "--top=1", cwd=tree).splitlines()
+    assert lines[-1].split()[:2] == ["19.5", "KiB"]
+    assert lines[-1].endswith("(2 more)")
+
+
+def test_an_empty_directory_has_a_summary(tmp_path):
+    assert output("du", "--apparent-size", cwd=tmp_path).split()[-5:] == "0 B 0.0% 1 .".split()

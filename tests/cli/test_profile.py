@@ -1,0 +1,164 @@
+import json
+import os
+import textwrap
+
+import pytest
+
+from cli.running import briskfs, linux, make, output, posix, python
+
+EVERYTHING = """\
+import os, pathlib
+from os import stat
+os.mkdir("work")
+for _ in range(3):
+    with open("work/log", "a") as file: file.write("x")
+pathlib.Path("work/log").read_text()
+os.close(os.open(b"work/log", os.O_WRONLY))
+for _ in range(7):
+    stat("work/log")
+for _ in range(2):
+    os.path.lexists("nothing")
+os.listdir("work")
+with os.scandir("work") as entries:
+    [entry.stat() for entry in entries]
+os.replace("work/log", "work/old")
+os.remove("work/old")
+os.rmdir("work")
+"""
+
+
+def profile(directory, source, *options):
+    make(directory, {"script.py": textwrap.dedent(source)})
+    return json.loads(output("profile", "--json", *options, "script.py", cwd=directory))
+
+
+def counts(places):
+    return {place["path"]: place["count"] for place in places}
+
+
+def test_each_operation_is_counted_once(tmp_path):
+    operations = profile(tmp_path, EVERYTHING)["operations"]
+    assert {name: row["count"] for name, row in operations.items()} == {
+        "open": 5,
+        "close_after_read": 1,
+        "close_after_write": 4,
+        "stat": 10,
+        "listing": 2,
+        "rename": 1,
+        "remove": 2,
+    }
+
+
+@posix
+def test_paths_and_lines_are_named(tmp_path):
+    figures = profile(tmp_path, EVERYTHING)
+    assert counts(figures["reopened"]) == {"work/log": 5}
+    assert counts(figures["statted"]) == {"work/log": 7, "nothing": 2}
+    assert counts(figures["missed"]) == {"nothing": 2}
+    assert {place["path"] for place in figures["callers"]} == {str(tmp_path / "script.py")}
+    lines = {place["line"]: place["count"] for place in figures["callers"]}
+    assert (lines[5], lines[9]) == (6, 7)
+
+
+def test_imports_are_left_out(tmp_path):
+    make(tmp_path, {"other.py": ""})
+    operations = profile(tmp_path, "import other")["operations"]
+    assert {row["count"] for row in operations.values()} == {0}
+
+
+def test_the_program_behaves_as_unprofiled(tmp_path):
+    source = """
+        import os, pickle, warnings
+        assert pickle.loads(pickle.dumps([os.stat, open])) == [os.stat, open]
+        assert (os.stat in os.supports_fd) and os.stat.__name__ == "stat"
+        class Holder:
+            stat = os.stat
+        Holder().stat(path=".")
+        with os.scandir() as entries:
+            assert type(next(entries)) is os.DirEntry
+        assert list(entries) == []
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            open("new", "wb", 0)
+        assert len(caught) == 1 and caught[0].source.closed
+    """
+    assert profile(tmp_path, source)["operations"]["close_after_write"]["count"] == 1
+
+
+def test_bad_arguments_get_the_usual_errors(tmp_path):
+    source = """
+        import io, os
+        for call in (os.stat, os.listdir, os.close, os.open, open, os.rename, io.FileIO.close):
+            for arguments in ((), (1.5,), (object(), None), ("nul\\0",), (-7,), (2**99,)):
+                try:
+                    call(*arguments)
+                except Exception as error:
+                    print(repr(error))
+    """
+    script = make(tmp_path, {"script.py": textwrap.dedent(source)}) / "script.py"
+    assert output("profile", "-o", tmp_path / "report", script) == python(script).stdout != ""
+
+
+def test_a_frequent_path_is_found_among_many(tmp_path):
+    source = """
+        import os
+        for number in range(30_000):
+            os.path.lexists(str(number))
+            if number > 20_000 and number % 100 == 0:
+                os.path.lexists("frequent")
+    """
+    assert counts(profile(tmp_path, source)["statted"]) == {"frequent": 99}
+
+
+def test_threads_are_counted_to_their_end(tmp_path):
+    source = """
+        import os, threading
+        for _ in range(4):
+            threading.Thread(target=lambda: [os.stat(".") for _ in range(2000)]).start()
+    """
+    assert counts(profile(tmp_path, source)["statted"]) == {".": 8000}
+
+
+@posix
+def test_a_forked_child_writes_no_report(tmp_path):
+    source = "import os\nif os.fork(): os.wait(); os.stat('.')"
+    assert profile(tmp_path, source)["operations"]["stat"]["count"] == 1
+
+
+def test_percentiles_tell_the_usual_call_from_the_worst(tmp_path, slowfs):
+    root = slowfs(stat_us=50_000)
+    source = f"""
+        import os
+        for _ in range(95): os.stat(".")
+        for number in range(5): os.path.lexists(f"{root}/{{number}}")
+    """
+    stat = profile(tmp_path, source)["operations"]["stat"]
+    assert stat["median_seconds"] < 0.049 < stat["p99_seconds"] < stat["total_seconds"]
+
+
+@linux
+def test_the_report_is_text_and_keeps_the_status(tmp_path):
+    source = "import os; os.path.lexists(b'\\x1b[2J\\xff'); print('out'); raise SystemExit(3)"
+    done = briskfs("profile", make(tmp_path, {"script.py": source}) / "script.py")
+    assert (done.returncode, done.stdout) == (3, "out\n")
+    assert "'\\x1b[2J\\udcff'" in done.stderr
+    assert done.stderr.endswith("Nothing in briskfs would make this run clearly faster.\n")
+
+
+def test_the_trace_has_each_call(tmp_path):
+    figures = profile(tmp_path, EVERYTHING + "os.chdir('..')", "--trace", "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    calls = [event for event in events if event["ph"] in "Xb"]
+    assert len(calls) == sum(row["count"] for row in figures["operations"].values())
+    (rename,) = (event for event in calls if event["name"] == "rename")
+    assert rename["args"] == {"path": "work/log"}
+    assert rename["dur"] == pytest.approx(figures["operations"]["rename"]["total_seconds"] * 1e6)
+
+
+@pytest.mark.parametrize("destination", ["script.py", os.path.join("missing", "trace.json")])
+def test_a_bad_output_file_is_refused_before_the_run(tmp_path, destination):
+    make(tmp_path, {"script.py": "print('ran')"})
+    done = briskfs("profile", "--trace", destination, "script.py", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert destination in done.stderr
+    assert (tmp_path / "script.py").read_text() == "print('ran')"

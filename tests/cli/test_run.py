@@ -1,0 +1,58 @@
+import pytest
+
+from cli.running import briskfs, make, output, python
+from support.slowfs import backing
+
+WHICH = """\
+import _io, os
+print(os.scandir is not __import__(os.name).scandir, open is not _io.open)
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [([], "True True"), (["--no-scandir"], "False True"), (["--no-open"], "True False")],
+)
+def test_each_shim_can_be_turned_off(tmp_path, flags, expected):
+    make(tmp_path, {"script.py": WHICH})
+    assert output("run", *flags, "script.py", cwd=tmp_path).strip() == expected
+
+
+def test_the_patch_lasts_through_exit_handlers(tmp_path):
+    make(tmp_path, {"script.py": f"import atexit; atexit.register(exec, {WHICH!r}, {{}})"})
+    assert output("run", "script.py", cwd=tmp_path).strip() == "True True"
+
+
+def test_stats_show_what_each_flag_does(tmp_path, slowfs):
+    root = slowfs(stat_us=500)
+    make(backing(root), {str(number): "" for number in range(100)})
+    source = "import os, sys; sys.stderr = None; [os.stat(name) for name in os.listdir()]"
+    script = make(tmp_path, {"script.py": source}) / "script.py"
+
+    def total(*flags):
+        lines = briskfs("run", "--stats", *flags, script, cwd=root).stderr.splitlines()
+        counts = {name: int(count.replace(",", "")) for _, count, name in map(str.split, lines)}
+        assert counts
+        return sum(counts.values())
+
+    assert total("--stat-cache") > 50 + max(total(), total("--stat-cache", "--no-read-ahead"))
+
+
+def test_start_up_imports_nothing_heavy(tmp_path):
+    make(tmp_path, {"script.py": "import sys; print(*sys.modules)"})
+    plain = python("-m", "script", cwd=tmp_path).stdout.split()
+    loaded = output("run", "--stat-cache", "script.py", cwd=tmp_path).split()
+    added = {name.partition(".")[0] for name in set(loaded) - set(plain)}
+    assert added.isdisjoint({"argparse", "typing", "tqdm", "re", "json", "enum", "threading"})
+
+
+def test_a_failed_close_fails_the_run(tmp_path, slowfs):
+    source = """\
+for name in [*range(50), "fail-close"]:
+    with open(str(name), "w") as file:
+        file.write("x")
+"""
+    make(tmp_path, {"script.py": source})
+    done = briskfs("run", tmp_path / "script.py", cwd=slowfs(close_us=2000))
+    assert done.returncode != 0
+    assert "No space left on device" in done.stderr
