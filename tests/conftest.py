@@ -2,6 +2,9 @@ import contextlib
 
 import pytest
 
+import briskfs
+from briskfs import _core
+from support.helpers import make_tree
 from support.slowfs import mount, require
 
 
@@ -16,3 +19,30 @@ def slowfs(tmp_path_factory):
         yield lambda **options: mounts.enter_context(
             mount(tmp_path_factory.mktemp("slowfs"), **options)
         )
+
+
+@pytest.fixture
+def tree(tmp_path):
+    """About 240 entries, four levels deep."""
+    return make_tree(tmp_path / "tree")
+
+
+@pytest.fixture
+def patched():
+    _core.force_deferral(False)  # Forgets earlier tests' mounts, whose numbers may be reused.
+    with briskfs.patch() as patch:
+        yield patch
+
+
+@pytest.fixture
+def deferring(patched):
+    """A patch under which every close is deferred, from the first one on."""
+    _core.force_deferral(True)
+    yield patched
+    _core.force_deferral(False)
+
+
+@pytest.fixture
+def slow(slowfs):
+    """A mount on which a deferred close stays pending while a test takes its next step."""
+    return slowfs(close_us=60_000)

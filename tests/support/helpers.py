@@ -1,0 +1,90 @@
+"""Small things that many tests need."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from support.slowfs import require, run_tool
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="POSIX-only feature")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Linux-only feature")
+each_thread_count = pytest.mark.parametrize("threads", [1, None, 8])
+
+NOBODY = 65534
+TESTS = Path(__file__).parent.parent
+
+
+def make_tree(root, *, width=3, depth=3, files=5):
+    """Fills `root` with files of different sizes, and returns it."""
+    root.mkdir(exist_ok=True)
+    for number in range(files):
+        (root / f"file{number}.txt").write_bytes(b"x" * (number * 7 + depth))
+    for number in range(width if depth else 0):
+        make_tree(root / f"dir{number}", width=width, depth=depth - 1, files=files)
+    return root
+
+
+def fill(directory, count):
+    directory.mkdir(exist_ok=True)
+    for number in range(count):
+        os.close(os.open(directory / f"f{number}", os.O_CREAT | os.O_WRONLY, 0o644))
+    return directory
+
+
+def walked(root):
+    """Every path below `root`, by the standard library."""
+    return sorted(
+        os.path.join(top, name) for top, dirs, files in os.walk(root) for name in dirs + files
+    )
+
+
+def fields(stat):
+    """Every field of a stat_result but the access time, which reading may change."""
+    names = [name for name in dir(stat) if name.startswith("st_") and "atime" not in name]
+    return {name: getattr(stat, name) for name in names}, stat[:7], stat[8:]
+
+
+def open_descriptors():
+    return len(os.listdir("/proc/self/fd"))
+
+
+def command(code, *arguments):
+    """A command that runs `code` in a new interpreter, with os, sys and briskfs imported."""
+    source = "import os, sys, briskfs\n" + textwrap.dedent(code)
+    return [sys.executable, "-X", "faulthandler", "-c", source, *map(str, arguments)]
+
+
+def run(code, *arguments, check=True, **options):
+    """Runs `command(code)`. With `check` it must succeed in silence on stderr."""
+    done = subprocess.run(
+        command(code, *arguments), capture_output=True, text=True, timeout=120, **options
+    )
+    if check:
+        assert (done.returncode, done.stderr) == (0, ""), f"{done.returncode}: {done.stderr}"
+    return done
+
+
+def run_unprivileged(code, directory):
+    """Runs `code` in `directory`, which it owns, as a user whom permissions bind."""
+    if os.geteuid() == 0:
+        os.chown(directory, NOBODY, NOBODY)
+    drop = f"if os.geteuid() == 0: os.setgroups([]); os.setgid({NOBODY}); os.setuid({NOBODY})\n"
+    # The interpreter's own files may be out of that user's reach, so imports come first.
+    return run("import errno, pytest\n" + drop + textwrap.dedent(code), cwd=directory)
+
+
+@contextlib.contextmanager
+def mounted(directory, kind, options="defaults"):
+    """Mounts a filesystem that needs no device, such as tmpfs."""
+    require()
+    directory.mkdir(exist_ok=True)
+    run_tool("mount", "-t", kind, "-o", options, kind, directory)
+    try:
+        yield directory
+    finally:
+        run_tool("umount", "--lazy", directory)
