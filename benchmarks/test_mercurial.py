@@ -12,7 +12,8 @@ from harness.storage import SLOW_CLOSE, SLOW_STAT, behind, columns
 from harness.workloads import contents, files_in, python
 
 STOCK = "stock Mercurial"
-EXTENSION = ["extensions.briskfs="]
+# Mercurial would otherwise go on without an extension that fails to load.
+EXTENSION = ["extensions.briskfs=", "extensions.briskfs:required=yes"]
 CLOSER = [
     "worker.backgroundclose=yes",
     "worker.backgroundcloseminfilecount=1",
