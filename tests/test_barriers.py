@@ -1,0 +1,326 @@
+"""What a program does next must not notice that a close is still pending."""
+
+import ctypes
+import errno
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+import briskfs
+from support.helpers import command, linux_only, run
+from support.slowfs import backing, counts
+
+fcntl = pytest.importorskip("fcntl", reason="POSIX-only feature")
+
+DEFERRING = "briskfs.patch(); briskfs._core.force_deferral(True)\n"
+WRITE = """
+def write(path, mode="w"):
+    with open(path, mode) as file:
+        file.write("data")
+"""
+
+
+def write(path, text="data"):
+    with open(path, "w") as file:
+        file.write(text)
+    return path
+
+
+def run_deferring(code, **options):
+    return run(DEFERRING + WRITE + "if True:" + code, **options)
+
+
+def test_a_script_can_be_run_as_soon_as_it_is_closed(tmp_path, slow, deferring):
+    for number in range(30):
+        for _ in range(3):  # The later ones would be kept open.
+            with open(tmp_path / f"script{number}", "a") as file:
+                file.write("#!/bin/sh\n")
+        os.chmod(file.name, 0o755)
+        assert subprocess.run([file.name]).returncode == 0
+
+
+SPAWNS = {
+    "subprocess": "import subprocess; subprocess.run(['true'])",
+    "system": "os.system('true')",
+    "posix_spawn": "os.posix_spawn('/bin/true', ['true'], {})",
+    "fork": "os.fork() or os._exit(0)",
+    "exec": "os.execv('/bin/true', ['true'])",
+    "multiprocessing": "import multiprocessing.util as u; u.spawnv_passfds(b'/bin/true', ['t'], [])",
+}
+
+
+@pytest.mark.parametrize("spawn", SPAWNS)
+def test_no_process_starts_over_a_failed_close(slow, spawn):
+    done = run_deferring(f" write('fail-close'); {SPAWNS[spawn]}", cwd=slow, check=False)
+    assert done.returncode == 1
+    assert done.stderr.count("CloseError: [Errno 28] No space left on device: 'fail-close'") == 1
+
+
+def test_a_flock_ends_with_close(tmp_path, deferring):
+    for _ in range(20):
+        with open(tmp_path / "lock", "a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+        assert deferring.stats()["closes_deferred"] == deferring.stats()["closes_kept_open"] == 0
+    assert subprocess.run(["flock", "--nonblock", file.name, "true"]).returncode == 0
+
+
+def is_locked(path):
+    """Asks from a process that no barrier hears of."""
+    code = f"import fcntl; fcntl.lockf(open('{path}', 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    return ctypes.CDLL(None).system(f'{sys.executable} -S -c "{code}" 2>/dev/null'.encode()) != 0
+
+
+def test_a_late_close_does_not_drop_a_record_lock(slow, deferring):
+    path = write(slow / "data")
+    with open(path, "r+") as locked:
+        write(path)
+        fcntl.lockf(locked, fcntl.LOCK_EX)
+        briskfs.drain()
+        assert is_locked(path)
+
+
+@pytest.mark.parametrize("uri", [False, True])
+def test_a_late_close_does_not_let_others_into_a_transaction(tmp_path, patched, uri):
+    path = tmp_path / f"data{uri}.db"
+    for _ in range(3):
+        open(path, "a").close()
+    assert patched.stats()["closes_kept_open"]
+    database = sqlite3.connect(f"file:{path}?mode=rw" if uri else path, uri=uri)
+    database.execute("begin exclusive")
+    briskfs.drain()
+    assert is_locked(path)
+    database.close()
+
+
+def by_descriptor(path):
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.rename(path.name, "final", src_dir_fd=directory, dst_dir_fd=directory)
+    finally:
+        os.close(directory)
+
+
+NEXT_STEPS = {
+    "rename": lambda path: os.rename(path, path.with_name("final")),
+    "replace": lambda path: path.replace(path.with_name("final")),
+    "dir_fd": by_descriptor,
+    "move": lambda path: shutil.move(path, path.with_name("final")),
+    "link": lambda path: os.link(path, path.with_name("final")),
+    "copy": lambda path: shutil.copy(path, path.with_name("final")),
+    "remove": os.remove,
+    "truncate": lambda path: os.truncate(path, 0),
+    "reopen": lambda path: open(path),
+    "reopen_by_link": lambda path: open(path.with_name("alias"), "a"),
+    "os_open": lambda path: os.open(path, os.O_RDONLY),
+    "sqlite": sqlite3.connect,
+    "rename_directory": lambda path: os.rename(path.parent.parent, path.parents[2] / "final"),
+    "rmtree": lambda path: shutil.rmtree(path.parent, ignore_errors=True),
+    "drain": lambda path: briskfs.drain(),
+}
+
+
+@pytest.mark.parametrize("step", NEXT_STEPS)
+def test_a_failed_close_stops_the_next_step_on_that_file(slow, deferring, step):
+    directory = slow / "a" / "b"
+    directory.mkdir(parents=True)
+    (directory / "alias").symlink_to("fail-close")
+    path = write(directory / "fail-close")
+    with pytest.raises(briskfs.CloseError) as raised:
+        NEXT_STEPS[step](path)
+    assert (raised.value.errno, raised.value.filename) == (errno.ENOSPC, str(path))
+    assert sorted(os.listdir(directory)) == ["alias", "fail-close"]
+
+
+def test_a_failed_close_leaves_other_files_alone_and_ends_the_block(slow, deferring):
+    with pytest.raises(briskfs.CloseError), briskfs.patch():
+        write(slow / "fail-close")
+        (slow / "other").mkdir()
+        os.rename(write(slow / "other" / "a"), slow / "other" / "b")
+        os.rename(slow / "other", slow / "moved")
+    assert (slow / "moved" / "b").read_text() == "data"
+
+
+def test_a_failed_close_that_ran_inline_is_raised_by_close(slow, patched):
+    with pytest.raises(OSError) as raised:
+        write(slow / "fail-close")
+    assert (raised.type, raised.value.args) == (OSError, (errno.ENOSPC, os.strerror(errno.ENOSPC)))
+
+
+ENDINGS = ["", "sys.exit(0)", "os._exit(0)", "sys.stderr.flush(); sys.exit(None)"]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_failed_close_fails_the_process(slow, ending):
+    done = run_deferring(f" write('fail-close'); {ending}", cwd=slow, check=False)
+    assert done.returncode == 1
+    assert "No space left on device: 'fail-close'" in done.stderr
+
+
+def test_the_drop_in_alone_has_its_barriers(slow):
+    code = """
+        briskfs._core.force_deferral(True)
+        with briskfs.open("fail-close", "w") as file:
+            file.write("data")
+        os.rename("fail-close", "final")
+    """
+    assert "CloseError" in run(code, cwd=slow, check=False).stderr
+    assert os.listdir(slow) == ["fail-close"]
+
+
+def test_nothing_is_deferred_if_the_audit_hook_is_vetoed(slow):
+    code = """
+        def veto(event, arguments):
+            if event == "sys.addaudithook":
+                raise RuntimeError
+        sys.addaudithook(veto)
+        briskfs._core.force_deferral(True)
+        with briskfs.patch() as patch, open("a", "w") as file:
+            file.write("data")
+        assert not any(patch.stats().values())
+    """
+    run(code, cwd=slow)
+
+
+def test_chmod_utime_and_stat_do_not_wait(slowfs, patched):
+    root = slowfs(close_us=100_000)
+    for number in range(4):
+        path = write(root / f"f{number}")
+    os.chmod(path, 0o600), os.chown(path, 0, 0), os.utime(path, (1, 1))
+    assert (os.lstat(path).st_mtime, os.path.getsize(path)) == (1, 4)
+    assert (patched.stats()["closes_deferred"], patched.stats()["barrier_waits"]) == (1, 0)
+
+
+def through_a_link(path):
+    path.with_suffix(".link").symlink_to(path)
+    os.utime(path.with_suffix(".link"), (7, 7))
+
+
+SETTERS = {
+    "seconds": (lambda path: os.utime(path, (7, 7)), 7_000_000_000),
+    "float": (lambda path: os.utime(path, (7, 1.25)), 1_250_000_000),
+    "negative": (lambda path: os.utime(path, (7, -1.5)), -1_500_000_000),
+    "ns": (lambda path: os.utime(path, ns=(7, 123_456_789_123)), 123_456_789_123),
+    "twice": (lambda path: (os.utime(path, (1, 1)), os.utime(path, (2, 2))), 2_000_000_000),
+    "link": (through_a_link, 7_000_000_000),
+    "chdir": (lambda path: (os.utime(path.name, (7, 7)), os.chdir("/")), 7_000_000_000),
+}
+
+
+@pytest.mark.parametrize("setter", SETTERS)
+def test_a_time_that_was_set_survives_a_stamping_close(slowfs, deferring, monkeypatch, setter):
+    root = slowfs(close_us=30_000, stamp_close=1)
+    monkeypatch.chdir(root)
+    set_time, expected = SETTERS[setter]
+    set_time(write(root / "a"))
+    briskfs.drain()
+    assert (backing(root) / "a").stat().st_mtime_ns == expected
+
+
+def test_an_mtime_does_not_change_after_it_was_seen(slowfs, patched):
+    root = slowfs(close_us=30_000, stamp_close=1)
+    seen = {}
+    for number in range(6):
+        write(root / f"f{number}")
+        os.stat(root / f"f{number}")
+        seen[number] = (backing(root) / f"f{number}").stat().st_mtime_ns
+    briskfs.drain()
+    assert patched.stats()["closes_deferred"] > 0
+    assert seen == {n: (backing(root) / f"f{n}").stat().st_mtime_ns for n in range(6)}
+
+
+def test_fork_writes_nothing_twice_hangs_nowhere_and_does_not_warn(slowfs, tree):
+    root = slowfs(close_us=5000)
+    code = f"""
+        import warnings; warnings.simplefilter("error")
+        scan = briskfs.scan({str(tree)!r}, threads=4)
+        for turn in range(10):
+            for number in range(8):
+                write(f"f{{number}}", "a")
+            list(os.walk({str(tree)!r})), next(scan)
+            if os.fork() == 0:
+                write("child", "a")
+                briskfs.drain()
+                os._exit(0)
+            assert os.wait()[1] == 0
+    """
+    run_deferring(code, cwd=root)
+    assert {path.read_text() for path in backing(root).iterdir()} == {"data" * 10}
+
+
+@pytest.mark.parametrize(("name", "status"), [("good", "0"), ("fail-close", "1")])
+def test_a_multiprocessing_worker_finishes_its_closes(slow, name, status):
+    code = f"""
+        import multiprocessing
+        worker = multiprocessing.get_context("fork").Process(target=write, args=[{name!r}])
+        worker.start(), worker.join()
+        print(worker.exitcode)
+    """
+    assert run_deferring(code, cwd=slow, check=False).stdout.strip() == status
+    assert ((backing(slow) / name).read_text(), counts(slow).written_closes) == ("data", 1)
+
+
+@pytest.mark.parametrize("lowered", ["before", "later"])
+def test_a_low_descriptor_limit(slowfs, lowered):
+    code = f"""
+        import resource
+        def lower(): resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))
+        if {lowered == "before"}: lower()
+        for number in range(200):
+            write(f"f{{number % 50}}", "a")
+            if number == 120: lower()
+        held = [os.open(".", os.O_RDONLY) for _ in range(19)]
+        write("last")
+    """
+    run_deferring(code, cwd=slowfs(close_us=5000))
+
+
+def test_kept_handles_make_way_when_descriptors_run_out(tmp_path):
+    code = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        for number in range(60):
+            write(f"f{number % 20}", "a")
+        held = [open(os.devnull) for _ in range(60)]
+    """
+    run_deferring(code, cwd=tmp_path)
+
+
+CLOSERS = {
+    "closerange": "os.closerange(3, 100)",
+    "dup2": "[os.dup2(0, number) for number in range(3, 30)]; os.closerange(3, 30)",
+    "one_by_one": "\n            ".join(
+        ["for number in range(3, 100):", "try: os.close(number)", "except OSError: pass"]
+    ),
+    "from_c": "import ctypes; [ctypes.CDLL(None).close(number) for number in range(3, 100)]",
+}
+
+
+@linux_only
+@pytest.mark.parametrize("closer", CLOSERS)
+def test_closing_by_number_never_costs_another_file_its_descriptor(tmp_path, closer):
+    code = f"""
+        import time
+        for number in range(15):
+            write(f"log{{number % 5}}", "a")
+        {CLOSERS[closer]}
+        others = [os.open(f"other{{n}}", os.O_CREAT | os.O_WRONLY) for n in range(10)]
+        write("log0", "a")
+        briskfs.drain()
+        assert [os.fstat(descriptor).st_size for descriptor in others] == [0] * 10
+    """
+    run_deferring(code, cwd=tmp_path)
+    assert (tmp_path / "log0").read_text() == "data" * 4
+
+
+def test_closed_data_survives_kill(slowfs):
+    root = slowfs(close_us=100_000)
+    code = DEFERRING + WRITE + "[write(f'f{n}') for n in range(20)]; print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command(code), cwd=root, **pipes) as child:
+        child.stdout.readline()
+        child.kill()
+    assert [path.read_text() for path in backing(root).iterdir()] == ["data"] * 20

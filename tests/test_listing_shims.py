@@ -1,0 +1,295 @@
+import ctypes
+import gc
+import glob
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+
+import pytest
+
+import briskfs
+from support.helpers import (
+    fields,
+    fill,
+    linux_only,
+    make_tree,
+    mounted,
+    posix_only,
+    run,
+    run_unprivileged,
+)
+from support.slowfs import backing, counts
+
+PROMISED_AGE = 0.1
+
+
+def describe(scandir, top, order=list):
+    """Everything that a recursive loop can learn from `scandir`."""
+    found = []
+    for entry in order(scandir(top)):
+        kinds = [entry.is_symlink(), entry.is_dir(), entry.is_file(follow_symlinks=False)]
+        found.append((entry.name, entry.path, entry.inode(), kinds, repr(entry)))
+        found.append(fields(entry.stat(follow_symlinks=False)))
+        if entry.is_dir(follow_symlinks=False):
+            found += describe(scandir, entry.path, order)
+    return found
+
+
+def error_of(function, *arguments):
+    with pytest.raises(Exception) as raised:
+        function(*arguments)
+    return raised.type, str(raised.value), raised.value.args
+
+
+@pytest.fixture
+def linked(tree):
+    if os.name == "posix":
+        for name, target in {"to_dir": "dir1", "to_file": "file1.txt", "gone": "nowhere"}.items():
+            (tree / "dir0" / name).symlink_to(target)
+    if sys.platform == "linux":
+        fill(tree / os.fsdecode(b"\xff\xe9"), 2)
+    return tree
+
+
+@pytest.fixture
+def sluggish(slowfs):
+    """A tree so slow that the shims are sure to read ahead in it."""
+    root = slowfs(stat_us=1000, list_us=1000)
+    make_tree(backing(root), depth=2, files=20)
+    return root
+
+
+@pytest.mark.parametrize("spell", [str, os.fsencode, Path, lambda path: f"{path}{os.sep}"])
+def test_scandir_equals_the_original(linked, spell):
+    assert describe(briskfs.scandir, spell(linked)) == describe(os.scandir, spell(linked))
+
+
+@pytest.mark.parametrize(
+    "order", [iter, lambda it: list(it)[::-1], lambda it: sorted(it, key=os.fspath)]
+)
+def test_what_is_read_ahead_equals_the_original(sluggish, order):
+    with briskfs.patch() as patch:
+        found = describe(os.scandir, sluggish, order)
+    assert found == describe(os.scandir, sluggish, order)
+    assert patch.stats()["stats_read_ahead"] > 0
+    assert patch.stats()["listings_read_ahead"] > 0
+
+
+def test_read_ahead_can_be_turned_off(sluggish):
+    with briskfs.patch(read_ahead=False) as patch:
+        describe(os.scandir, sluggish)
+    assert patch.stats()["stats_read_ahead"] == patch.stats()["listings_read_ahead"] == 0
+
+
+def test_a_large_directory(tmp_path):
+    fill(tmp_path, 9000)
+    assert describe(briskfs.scandir, tmp_path) == describe(os.scandir, tmp_path)
+    assert list(briskfs.walk(tmp_path)) == list(os.walk(tmp_path))
+
+
+def test_entries_without_a_type(slowfs):
+    root = slowfs(no_dtype=1)
+    make_tree(backing(root), depth=2)
+    (backing(root) / "link").symlink_to("dir0")
+    assert describe(briskfs.scandir, root) == describe(os.scandir, root)
+    assert list(briskfs.walk(root)) == list(os.walk(root))
+
+
+def test_errors_equal_the_originals(tree):
+    for argument in (tree / "missing", tree / "file1.txt", "", "a\0b", 1.5, [], b"missing"):
+        assert error_of(briskfs.scandir, argument) == error_of(os.scandir, argument)
+    assert error_of(briskfs.scandir, "a", "b") == error_of(os.scandir, "a", "b")
+
+
+@posix_only
+def test_an_entry_deleted_after_the_listing_fails_alone(tree):
+    entries = {entry.name: entry for entry in briskfs.scandir(tree)}
+    (tree / "file1.txt").unlink()
+    assert error_of(entries["file1.txt"].stat) == error_of(os.stat, tree / "file1.txt")
+    assert entries["file2.txt"].stat() is entries["file2.txt"].stat()
+
+
+@pytest.mark.parametrize("topdown", [True, False])
+@pytest.mark.parametrize("followlinks", [True, False])
+def test_walk_equals_the_original(linked, topdown, followlinks):
+    for top in (linked, os.fsencode(linked), f"{linked}{os.sep}"):
+        arguments = top, topdown, None, followlinks
+        assert list(briskfs.walk(*arguments)) == list(os.walk(*arguments))
+
+
+def test_walk_obeys_changes_to_the_list_and_reports_errors(linked):
+    def visit(walk):
+        errors, seen = [], []
+        for top, directories, _ in walk(linked, onerror=errors.append):
+            seen.append(top)
+            directories[:] = [*sorted(set(directories) - {"dir1"}), "missing"]
+        return seen, [(type(error), error.filename) for error in errors]
+
+    assert visit(briskfs.walk) == visit(os.walk)
+
+
+def test_walk_sees_a_replaced_scandir(tree, monkeypatch):
+    real, asked = os.scandir, []
+    monkeypatch.setattr(os, "scandir", lambda path: asked.append(path) or real(path))
+    assert [top for top, _, _ in briskfs.walk(tree)] == asked
+
+
+def test_names_only_loops_stat_no_file(sluggish, patched):
+    assert len(list(os.walk(sluggish))) == 13
+    assert len(glob.glob(f"{sluggish}/**/*.txt", recursive=True)) == 260
+    assert counts(sluggish).file_stats == 0
+
+
+def rewrite(path):
+    with open(path, "w") as file:
+        file.write("x" * 999)
+
+
+def rewrite_on_a_thread(path):
+    thread = threading.Thread(target=os.truncate, args=(path, 999))
+    thread.start()
+    thread.join()
+
+
+def rewrite_by_writer(path):
+    with briskfs.Writer(os.path.dirname(path)) as writer:
+        writer.write(os.path.basename(path), bytes(999))
+
+
+def rewrite_by_child(path):
+    subprocess.run(["truncate", "-s", "999", path], check=True)
+
+
+@pytest.mark.parametrize(
+    "change", [rewrite, rewrite_on_a_thread, rewrite_by_writer, rewrite_by_child]
+)
+def test_a_loop_sees_its_own_changes(sluggish, patched, change):
+    entries = [entry for entry in os.scandir(sluggish) if entry.is_file()]
+    for entry in entries[:10]:
+        entry.stat()
+    for entry in entries[10:]:
+        change(entry.path)
+        assert entry.stat().st_size == 999
+
+
+def test_a_write_through_a_file_opened_earlier_is_seen(sluggish, patched):
+    entries = [entry for entry in os.scandir(sluggish) if entry.is_file()]
+    with open(entries[-1].path, "wb") as file:
+        for entry in entries[:10]:
+            entry.stat()
+        time.sleep(0.02)
+        file.write(bytes(999))
+        file.flush()
+        assert entries[-1].stat().st_size == 999
+
+
+def test_another_process_is_seen_after_a_tenth_of_a_second(tmp_path, patched):
+    entries = list(os.scandir(fill(tmp_path, 200)))
+    with open(tmp_path / "f0", "rb"):
+        descriptor = os.open(entries[-1].path, os.O_WRONLY)
+    os.link(entries[-1].path, tmp_path / "other name")
+    for entry in entries[:100]:
+        entry.stat()
+    time.sleep(0.02)
+    os.write(descriptor, b"unseen by any hook")
+    os.close(descriptor)
+    time.sleep(PROMISED_AGE)
+    if os.name == "posix":  # On Windows the listing itself holds the stat.
+        assert entries[-1].stat().st_size == 18
+
+
+@linux_only
+def test_a_listing_read_ahead_is_dropped_if_its_directory_changed(tmp_path, patched):
+    make_tree(tmp_path, width=20, depth=1, files=0)
+    time.sleep(0.02)  # One tick of the timestamps.
+    walk = os.walk(tmp_path)
+    names = next(walk)[1]
+    for _ in range(10):
+        next(walk)
+    time.sleep(0.01)
+    for name in names[10:]:  # Behind the back of every hook.
+        assert ctypes.CDLL(None).mkdir(os.fsencode(tmp_path / name / "new"), 0o755) == 0
+    assert sum(directories == ["new"] for _, directories, _ in walk) == 10
+
+
+def test_read_ahead_stays_out_of_other_mounts(slowfs, tmp_path, patched):
+    with mounted(tmp_path / "top", "tmpfs") as top:
+        make_tree(top, width=30, depth=1, files=0)
+        inner = slowfs()
+        fill(backing(inner), 3)
+        middle = top / os.listdir(top)[20]
+        subprocess.run(["mount", "--bind", inner, middle], check=True)
+        for _, directories, _ in os.walk(top):
+            directories[:] = [name for name in directories if name != middle.name]
+            time.sleep(0.001)
+        assert patched.stats()["listings_read_ahead"] > 0
+        assert counts(inner).listings == 0
+
+
+def test_read_ahead_backs_off_when_it_goes_unused(slowfs, patched):
+    root = slowfs(stat_us=100)
+    first = fill(backing(root) / "d0", 300)
+    for number in range(1, 40):
+        shutil.copytree(first, backing(root) / f"d{number}", copy_function=os.link)
+    for directory in os.scandir(root):
+        for entry in list(os.scandir(directory))[:3]:
+            entry.stat()
+    assert counts(root).file_stats < 40 * 300 / 3
+
+
+@posix_only
+def test_read_ahead_raises_nothing_that_was_not_asked_for(tmp_path):
+    run_unprivileged(
+        """
+        for number in range(40):
+            os.makedirs(f"d{number}/sub")
+            os.chmod(f"d{number}", [0o755, 0, 0o444][number % 3])
+        def visit(walk):
+            errors = []
+            return list(walk(".", onerror=errors.append)), [repr(e) + e.filename for e in errors]
+        assert visit(briskfs.walk) == visit(os.walk)
+        for number in range(40):
+            os.chmod(f"d{number}", 0o755)
+        """,
+        tmp_path,
+    )
+
+
+def test_an_unclosed_iterator_warns_once(tree):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        list(briskfs.scandir(tree))
+        with briskfs.scandir(tree) as entries:
+            next(entries)
+        assert list(entries) == caught == []
+        next(briskfs.scandir(tree))
+        gc.collect()
+    assert [warning.category for warning in caught] == [ResourceWarning]
+
+
+def test_audit_events_equal_the_originals(tree):
+    code = """
+        import pathlib
+        events = []
+        def hook(name, arguments):
+            if name in ("open", "os.scandir", "os.walk", "os.listdir"):
+                events.append((name, arguments))
+        def work():
+            list(os.walk(".")), list(os.scandir()), list(os.scandir(pathlib.Path("dir0")))
+            os.listdir(), os.listdir(b"dir0")
+            for mode in ["w", "rb", "r+"] + ["a"] * 9:
+                open(pathlib.Path("file0.txt"), mode).close()
+            return [events.pop(0) for _ in events[:]]
+        sys.addaudithook(hook)
+        work()
+        expected = work()
+        with briskfs.patch(stat_cache=True):
+            events.clear()
+            assert work() == expected
+    """
+    run(code, cwd=tree)

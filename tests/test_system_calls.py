@@ -1,0 +1,108 @@
+"""Pins the system calls for each entry and each file, so that a slowdown shows without a clock."""
+
+import collections
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.helpers import command, linux_only, make_tree, walked
+
+pytestmark = [
+    linux_only,
+    pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="a sanitizer makes calls of its own"),
+    pytest.mark.skipif(not (shutil.which("strace") or os.environ.get("CI")), reason="needs strace"),
+    pytest.mark.skipif(
+        "BRISKFS_PORTABLE" in os.environ, reason="the counts are those of the Linux back end"
+    ),
+]
+
+KINDS = {"newfstatat": "stat", "fstat": "stat", "statx": "stat", "openat2": "openat"}
+TRACED = "%file,%stat,%fstat,getdents64,close,write,lseek,ioctl,fsync,sync,fchmod"
+DIRECTORIES, ENTRIES = 40, 239  # In the `tree` fixture, with and without its root.
+
+
+@pytest.fixture
+def trace(tmp_path):
+    """Counts the calls that `work` makes on all threads, by kind."""
+
+    def trace(work, setup=""):
+        code = f"{setup}\nos.access('BEGIN', 0)\n{work}\nos.access('END', 0)"
+        log = tmp_path / "trace"
+        strace = ["strace", "--follow-forks", "--decode-fds", f"--trace={TRACED}", "-o", log]
+        subprocess.run(strace + command(code), cwd=tmp_path, check=True)
+        trace.text = log.read_text().partition('"BEGIN"')[2].partition('"END"')[0]
+        names = re.findall(r"^\d+ +(\w+)\(.*\n", trace.text, re.MULTILINE)
+        return collections.Counter(KINDS.get(name, name) for name in names)
+
+    return trace
+
+
+@pytest.mark.parametrize("options", ["", "threads=4", "sort=True"])
+def test_scan_makes_one_stat_an_entry(tree, trace, options):
+    calls = trace(f"list(briskfs.scan('tree', {options}))")
+    assert len(walked(tree)) == ENTRIES
+    assert calls.pop("getdents64") <= 2 * DIRECTORIES
+    assert calls == {"stat": ENTRIES, "openat": DIRECTORIES, "close": DIRECTORIES}
+
+
+def test_names_only_make_no_stat(tree, trace):
+    assert trace("list(briskfs.scan('tree', stat=False))")["stat"] == 0
+    assert trace("list(briskfs.scandir('tree'))")["stat"] == 0
+
+
+def test_walk_makes_no_more_calls_than_the_original(tree, trace):
+    plain = trace("list(os.walk('tree'))")
+    patched = trace("list(os.walk('tree'))", "briskfs.patch(read_ahead=False)")
+    assert patched["stat"] == DIRECTORIES - 1
+    assert not patched - plain
+
+
+def test_stat_many_looks_up_each_directory_once(tree, trace):
+    calls = trace("briskfs.stat_many(paths)", "paths = briskfs.scan('tree').table().paths[::-1]")
+    assert calls == {"stat": ENTRIES, "openat": DIRECTORIES, "close": DIRECTORIES}
+
+
+@pytest.mark.parametrize("work", ["open(name, 'rb').close()", "open(name + '.new', 'xb').close()"])
+def test_open_makes_no_more_calls_than_the_builtin(tmp_path, trace, work):
+    totals = []
+    for setup in ("", "briskfs.patch()"):
+        make_tree(tmp_path / f"d{len(totals)}", depth=0, files=50)
+        loop = f"for n in range(50): name = f'd{len(totals)}/file{{n}}.txt'; {work}"
+        totals.append(trace(loop, f"{setup}\nopen('first', 'w').close()").total())
+    # Python 3.14 has dropped the call whose place the shim's own takes.
+    assert totals[1] <= totals[0] + (50 if sys.version_info >= (3, 14) else 0)
+
+
+def test_a_reused_handle_is_neither_opened_nor_closed(trace):
+    loop = "for n in range({}):\n    with open('log', 'ab') as file: file.write(b'x')"
+    calls = trace(loop.format(50), "briskfs.patch()\n" + loop.format(5))
+    assert calls["write"] == 50
+    assert calls["openat"] <= 1
+    assert calls.total() <= 6 * 50 + 6
+
+
+def test_the_appender_writes_each_file_once(trace):
+    work = "with briskfs.Appender() as a: [a.append(f'{here}/f{n % 10}', b'x') for n in range(999)]"
+    calls = trace(work, "here = os.getcwd()")
+    assert calls == {"openat": 10, "stat": 20, "write": 10, "close": 10}
+
+
+@pytest.mark.parametrize("max_open", [1, 9])
+def test_sync_reaches_every_file_and_every_new_directory_entry(tmp_path, trace, max_open):
+    setup = f"a = briskfs.Appender('new', max_open={max_open})"
+    calls = trace("a.append('x/y/one', b'1'); a.append('two', b'2'); a.sync(); a.sync()", setup)
+    synced = re.findall(r"fsync\(\d+<(.*?)>", trace.text)
+    expected = ["", "new", "new/x", "new/x/y", "new/x/y/one", "new/two"]
+    assert {str(tmp_path / name) for name in expected} <= set(synced)
+    assert (len(synced), calls["sync"]) == (len(set(synced)), 0)
+
+
+def test_the_writer_makes_each_directory_once(trace):
+    work = "[w.write(f'd{n % 5}/f{n}', b'x') for n in range(100)]; w.drain()"
+    calls = trace(work, "w = briskfs.Writer('.', threads=1)")
+    assert (calls["mkdirat"], calls["write"]) == (5, 100)
+    assert calls.total() <= 6 * 100 + 5 * 4
