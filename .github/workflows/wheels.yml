@@ -38,3 +38,26 @@ jobs:
         with:
           name: sdist
           path: dist/*.tar.gz
+
+  # Shared runners are too noisy for figures. This shows that the rows run and agree.
+  benchmarks:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install .
+      - name: Measure the runner's disk
+        run: python -m briskfs doctor .
+      - name: Run the benchmark suite, which needs Linux and root
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update
+          sudo apt-get install -y fd-find
+          python -m pip install ".[bench]"
+          sudo CI=1 "$(command -v python)" -m pytest benchmarks --quick

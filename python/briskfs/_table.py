@@ -54,7 +54,10 @@ class Diff(Generic[Name]):
 
 
 def _column(name: str, meaning: str) -> Any:
-    return property(lambda table: table.columns()[name], doc=f"{meaning}, as a memoryview of ints.")
+    return property(
+        lambda table: table._with_stats().columns(name == "nlink")[name],
+        doc=f"{meaning}, as a memoryview of ints.",
+    )
 
 
 class Table(Generic[Name]):
@@ -103,7 +106,7 @@ class Table(Generic[Name]):
             {name: numpy.asarray(column) for name, column in table.columns().items()}, table.paths
         )
         """
-        return self._with_stats().columns()
+        return self._with_stats().columns(True)
 
     def diff(self, older: Table[Any]) -> Diff[Name]:
         """What was added, removed and modified since `older`.

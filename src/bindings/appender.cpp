@@ -1,5 +1,6 @@
 #include "core/appender.h"
 
+#include "bindings/barriers.h"
 #include "bindings/module.h"
 #include "bindings/paths.h"
 #include "bindings/roots.h"
@@ -47,6 +48,7 @@ Ref start(PyObject* self, Arguments arguments) {
     if (AppenderBox::of(self)) {
         raise(PyExc_ValueError, "the Appender is already initialised");
     }
+    watch_for_sharing();
     AppenderBox::of(self).reset(new Appender(std::move(opened), most_open, most_buffered));
     return none();
 }

@@ -9,6 +9,7 @@
 #include "core/changes.h"
 #include "core/counters.h"
 #include "core/deferral.h"
+#include "core/holders.h"
 #include "core/read_ahead.h"
 
 namespace briskfs::python {
@@ -119,6 +120,22 @@ void drain_path(PyObject* path, Follow follow, PyObject* base = Py_None) {
     }
 }
 
+// Windows updates the size and times that a listing shows only when a file is closed.
+void close_held_files() {
+    if constexpr (platform::is_windows) {
+        finish_closes();
+        without_gil(Holder::let_all_go);
+    }
+}
+
+// Directories that are being read ahead are in the way just as files are.
+void avoid_sharing_violation() {
+    if (platform::is_windows && ReadAhead::instance().is_busy()) {
+        release_descriptors();
+    }
+    close_held_files();
+}
+
 // ---- One function for each kind of event ----
 
 void on_open(Event event) {
@@ -145,16 +162,43 @@ void on_open(Event event) {
 }
 
 void on_rename(Event event) {
+    avoid_sharing_violation();
     drain_path(event[0], Follow::no, event[2]);
     drain_path(event[1], Follow::no, event[3]);
 }
 
 void on_link(Event event) { drain_path(event[0], Follow::yes, event[2]); }
-void on_remove(Event event) { drain_path(event[0], Follow::no, event[1]); }
+void on_remove(Event event) {
+    avoid_sharing_violation();
+    drain_path(event[0], Follow::no, event[1]);
+}
 void on_truncate(Event event) { drain_path(event[0], Follow::yes); }
-void on_process(Event /*event*/) { drain(); }
+void on_process(Event /*event*/) {
+    avoid_sharing_violation();
+    drain();
+}
 void on_installed(Event /*event*/) { is_installed = true; }
 void on_limit(Event /*event*/) { release_descriptors(); }
+
+void on_listing(Event /*event*/) { close_held_files(); }
+
+// Win32 opens a file itself, perhaps sharing it with no writer.
+void on_native_open(Event event) {
+    close_held_files();
+    drain_path(event[0], Follow::yes);
+}
+
+void on_native_copy(Event event) {
+    on_native_open(event);
+    drain_path(event[1], Follow::yes);
+}
+
+// The event names a file only when that is an extension module.
+void on_import(Event event) {
+    if (event[1] != Py_None) {
+        close_held_files();
+    }
+}
 
 void on_lock(Event event) {
     if (const auto facts = identify(event[0], Follow::yes)) {
@@ -238,6 +282,7 @@ struct Barrier {
     std::string_view event;
     void (*first)(Event);
     bool changes_disk;
+    bool applies = true;
 };
 
 constexpr std::array barriers{
@@ -269,6 +314,13 @@ constexpr std::array barriers{
     Barrier{"os.system", on_process, true},
     Barrier{"subprocess.Popen", on_process, true},
     Barrier{"_winapi.CreateProcess", on_process, true},
+    Barrier{"_winapi.CreateFile", on_native_open, true, platform::is_windows},
+    Barrier{"_winapi.CopyFile2", on_native_copy, true, platform::is_windows},
+    Barrier{"_winapi.CreateJunction", nullptr, true, platform::is_windows},
+    Barrier{"ctypes.dlopen", on_native_open, false, platform::is_windows},
+    Barrier{"import", on_import, false, platform::is_windows},
+    Barrier{"os.listdir", on_listing, false, platform::is_windows},
+    Barrier{"os.scandir", on_listing, false, platform::is_windows},
     Barrier{"fcntl.fcntl", on_lock, false},
     Barrier{"fcntl.flock", on_lock, false},
     Barrier{"fcntl.lockf", on_lock, false},
@@ -289,7 +341,7 @@ int audit_hook(const char* name, PyObject* arguments, void* /*unused*/) {
         return 0;
     }
     const auto barrier = std::ranges::find(barriers, std::string_view(name), &Barrier::event);
-    if (barrier == barriers.end()) {
+    if (barrier == barriers.end() || !barrier->applies) {
         return 0;
     }
     PyObject* result = guarded([&] {
@@ -311,7 +363,7 @@ bool install_barriers() {
     static std::atomic<bool> was_tried{false};
     if (!was_tried.load(std::memory_order_relaxed) && !was_tried.exchange(true)) {
         for (const Barrier& barrier : barriers) {
-            sketches[sketch(barrier.event.data())] = true;
+            sketches[sketch(barrier.event.data())] |= barrier.applies;
         }
         // Another hook may veto ours in silence, which shows only in ours not being called.
         if (PySys_AddAuditHook(audit_hook, nullptr) < 0 ||
@@ -345,6 +397,9 @@ void release_descriptors() {
 }
 
 void finish_stamping_closes(PyObject* path) {
+    if (path == nullptr) {
+        close_held_files();
+    }
     if (!deferral().concerns_stats()) {
         return;
     }

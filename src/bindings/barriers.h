@@ -10,6 +10,13 @@ namespace briskfs::python {
 // Without it nothing is safe, and the shims must pass everything through.
 bool install_barriers();
 
+// On Windows the handles of an Appender or a Closer need the hook too: see core/holders.h.
+inline void watch_for_sharing() {
+    if constexpr (platform::is_windows) {
+        install_barriers();
+    }
+}
+
 // Waits for every close that the shims hold. Failures stay for `drain` or a later barrier.
 void finish_closes();
 

@@ -78,7 +78,9 @@ Ref path(PyObject* self) {
 Ref fetch(PyObject* self, Follow follow) {
     const State& entry = Entry::of(self);
     if (follow == Follow::no && entry.known() != nullptr) {
-        return to_stat_result(*entry.known());
+        return platform::is_windows && entry.folder
+                   ? to_stat_result(platform::as_dir_entry(*entry.known()))
+                   : to_stat_result(*entry.known());
     }
     Stat stat;
     const platform::Error error =
@@ -144,9 +146,34 @@ Ref is_file(PyObject* self, Arguments arguments) {
 
 Ref is_symlink(PyObject* self) { return boolean(has_type(self, Type::symlink, Follow::no)); }
 
-[[maybe_unused]] Ref is_junction(PyObject* /*self*/) { return boolean(false); }
+// Windows only: the lstat with its ids. A table may lack it, and some filesystems list no ids.
+Stat identified(PyObject* self) {
+    const State& entry = Entry::of(self);
+    if (entry.known() != nullptr && entry.known()->inode != 0) {
+        return *entry.known();
+    }
+    Stat stat;
+    if (const platform::Error error = without_gil([&] {
+            return platform::Directory().stat(entry.listing->path(entry.index).c_str(), Follow::no,
+                                              stat);
+        })) {
+        raise(exception_for(error, path(self).get()));
+    }
+    return stat;
+}
 
-Ref inode(PyObject* self) { return Ref(PyLong_FromUnsignedLongLong(Entry::of(self).item().inode)); }
+[[maybe_unused]] Ref is_junction(PyObject* self) {
+    const State& entry = Entry::of(self);
+    return boolean(platform::is_windows && entry.item().type == Type::directory &&
+                   platform::is_junction(entry.known() ? *entry.known() : identified(self)));
+}
+
+Ref inode(PyObject* self) {
+    if constexpr (platform::is_windows) {
+        return attribute(to_stat_result(identified(self)).get(), "st_ino");
+    }
+    return Ref(PyLong_FromUnsignedLongLong(Entry::of(self).item().inode));
+}
 
 Ref size(PyObject* self) {
     const Stat* known = Entry::of(self).known();
@@ -161,7 +188,8 @@ Ref mtime_ns(PyObject* self) {
 }
 
 Ref mode(PyObject* self) {
-    const Stat* known = Entry::of(self).known();
+    const State& entry = Entry::of(self);
+    const Stat* known = platform::is_windows && entry.folder ? nullptr : entry.known();
     return known != nullptr ? Ref(PyLong_FromUnsignedLong(known->mode))
                             : attribute(lstat(self).get(), "st_mode");
 }

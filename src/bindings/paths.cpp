@@ -47,10 +47,18 @@ const char* message_for(Failure::Kind kind) {
 
 Ref make_exception(PyObject* type, platform::Error error, const char* message, PyObject* filename) {
 #ifdef _WIN32
-    const Ref text = message != nullptr ? Ref(PyUnicode_FromString(message))
-                                        : call(import_from("_ctypes", "FormatError").get(),
-                                               Ref(PyLong_FromLong(error.code)).get());
-    return Ref(PyObject_CallFunction(type, "iOOi", 0, text.get(), filename, error.code));
+    if (message != nullptr) {
+        return Ref(PyObject_CallFunction(type, "isOi", 0, message, filename, error.code));
+    }
+    PyErr_SetExcFromWindowsErrWithFilenameObject(type, error.code, filename);
+    PyObject* kind = nullptr;
+    PyObject* exception = nullptr;
+    PyObject* traceback = nullptr;
+    PyErr_Fetch(&kind, &exception, &traceback);
+    PyErr_NormalizeException(&kind, &exception, &traceback);
+    Py_XDECREF(kind);
+    Py_XDECREF(traceback);
+    return Ref(exception);
 #else
     const Ref text(PyUnicode_DecodeLocale(message != nullptr ? message : std::strerror(error.code),
                                           "surrogateescape"));

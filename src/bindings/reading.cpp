@@ -23,7 +23,29 @@ struct ColumnView {
     std::string format;
 };
 
-py::dict columns(const TablePointer& table) {
+// A Windows listing has no link counts. A row stays at zero if its file is no longer there.
+void fetch_link_counts(Table& table) {
+    const std::function<void(std::size_t)> fetch = [&](std::size_t row) {
+        if (table.nlink[row] != 0) {
+            return;
+        }
+        const Path path =
+            Path(table.root_prefix()).append(table.directory(row)).append(table.name(row));
+        platform::Stat stat;
+        if (!platform::Directory().stat(path.c_str(), platform::Follow::no, stat) &&
+            (stat.inode == table.inode[row] || table.inode[row] == 0)) {
+            table.nlink.set(row, stat.links);
+        }
+    };
+    const Owned<ParallelLoop> loop(new ParallelLoop(Pool::automatic, 20us));
+    loop->start(table.rows(), fetch);
+    until_done([&](Deadline deadline) { return loop->finish(deadline); });
+}
+
+py::dict columns(const TablePointer& table, bool with_links) {
+    if (platform::listing_has_stats && with_links) {
+        fetch_link_counts(*table);
+    }
     py::dict all;
     const auto add = [&]<typename Value>(const char* name, const Column<Value>& column) {
         all[name] = py::memoryview(py::cast(ColumnView{table, column.data(), sizeof(Value),

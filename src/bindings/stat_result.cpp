@@ -71,6 +71,13 @@ Ref to_seconds(const Time& time) {
                                   (1e-9 * static_cast<double>(time.nanoseconds))));
 }
 
+Ref to_wide_inode(const platform::Stat& stat) {
+    const Ref low = from_unsigned(platform::mix_inode(stat.inode, stat.special_device));
+    const Ref high(
+        PyNumber_Lshift(from_unsigned(stat.special_device).get(), from_signed(64).get()));
+    return Ref(PyNumber_Or(high.get(), low.get()));
+}
+
 struct TimeFields {
     Field<std::int64_t> whole;
     Field<Time> seconds;
@@ -115,7 +122,11 @@ Ref to_stat_result(const platform::Stat& stat) {
     Ref owned(PyStructSequence_New(result_type));
     PyObject* result = owned.get();
     mode.set(result, stat.mode, from_unsigned);
-    inode.set(result, stat.inode, from_unsigned);
+    if (platform::is_windows && stat.special_device != 0) {
+        PyStructSequence_SetItem(result, 1, to_wide_inode(stat).release());
+    } else {
+        inode.set(result, stat.inode, from_unsigned);
+    }
     device.set(result, stat.device, from_unsigned);
     links.set(result, stat.links, from_unsigned);
     user.set(result, stat.user, from_owner);
@@ -135,6 +146,7 @@ Ref to_stat_result(const platform::Stat& stat) {
 }
 
 void bind_stat_result() {
+    platform::has_wide_ids = PY_VERSION_HEX >= 0x030C0000;
     PyObject* type = import_from("os", "stat_result").release();
     result_type = reinterpret_cast<PyTypeObject*>(type);
     unfilled.resize(PyLong_AsSize_t(attribute(type, "n_fields").get()));

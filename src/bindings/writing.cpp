@@ -1,4 +1,5 @@
 // The coarse calls of writing: Closer and Writer.
+#include "bindings/barriers.h"
 #include "bindings/module.h"
 #include "bindings/pybind.h"
 #include "bindings/raw_file.h"
@@ -81,6 +82,7 @@ void bind_writing(PyObject* handle) {
     auto module = py::reinterpret_borrow<py::module_>(handle);
     py::class_<Closer, CloserPointer>(module, "NativeCloser")
         .def(py::init([](std::size_t threads, std::size_t max_pending) {
+            watch_for_sharing();
             return CloserPointer(new Closer(threads, max_pending), DeleteWithoutGil{});
         }))
         .def("close_descriptor", close_descriptor)

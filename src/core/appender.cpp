@@ -1,5 +1,7 @@
 #include "core/appender.h"
 
+#include <span>
+
 #include "core/changes.h"
 
 namespace briskfs {

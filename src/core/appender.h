@@ -85,6 +85,11 @@ private:
     AppendHandles handles_;
     ParallelLoop loop_;
     ForkHook fork_hook_;
+    Holder holder_{[this] {
+        const std::lock_guard lock(mutex_);
+        handles_.close_all(Deadline::max());
+        handles_.closer().finish_submitted();
+    }};
 };
 
 }  // namespace briskfs

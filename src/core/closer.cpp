@@ -158,6 +158,11 @@ bool Closer::is_pending(FileId id) {
     return has_job(id);
 }
 
+void Closer::finish_submitted() {
+    const std::uint64_t last = ticket();
+    run_to_end([&](Deadline soon) { return finish(soon, last); });
+}
+
 bool Closer::keep_times(FileId id, const std::optional<Times>& times) {
     const std::lock_guard lock(mutex_);
     const auto is_file = [&](const Job& job) { return job.closing.facts.id == id; };

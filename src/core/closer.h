@@ -3,6 +3,7 @@
 #include <list>
 
 #include "core/failure.h"
+#include "core/holders.h"
 #include "core/pool.h"
 
 namespace briskfs {
@@ -49,6 +50,7 @@ public:
     [[nodiscard]] std::uint64_t ticket();
     bool finish(Deadline deadline, std::uint64_t ticket);
     bool finish(Deadline deadline, platform::FileId id);
+    void finish_submitted();
 
     // Has `times` put back after the close of `id`. Returns false if the caller must finish that
     // close instead.
@@ -91,6 +93,7 @@ private:
     std::vector<FailedClose> failures_;
     Pool pool_;
     ForkHook fork_hook_;
+    Holder holder_{[this] { finish_submitted(); }};
 };
 
 }  // namespace briskfs

@@ -28,6 +28,7 @@ public:
         return data_ + std::exchange(size_, size_ + count);
     }
 
+    void set(std::size_t index, Value value) { data_[index] = value; }
     void push_back(Value value) { *extend(1) = value; }
     void append(std::span<const Value> values) {
         std::copy(values.begin(), values.end(), extend(values.size()));

@@ -185,7 +185,9 @@ bool Deferral::release(FileId id) {
 }
 
 bool Deferral::keep_times(const Facts& facts, const std::optional<Closer::Times>& times) {
-    return mounts_.stamps(facts.mount) == Stamps::no || closer_.keep_times(facts.id, times);
+    // Windows promises nothing about a file's times until its last writer has closed it.
+    return (!platform::is_windows && mounts_.stamps(facts.mount) == Stamps::no) ||
+           closer_.keep_times(facts.id, times);
 }
 
 void Deferral::note_lock(FileId id) {

@@ -69,8 +69,11 @@ inline bool is_listable(PathView name) {
            platform::is_ordinary_name(name);
 }
 
-// ASCII letters only.
+// ASCII letters only, except on Windows.
 inline Path fold_case(PathView name) {
+    if constexpr (platform::is_windows) {
+        return platform::fold_case(name);
+    }
     Path folded(name);
     for (Char& character : folded) {
         character =
@@ -82,6 +85,9 @@ inline Path fold_case(PathView name) {
 inline platform::Result<Path> absolute_path(PathView path) {
     if (platform::is_absolute(path)) {
         return {Path(path)};
+    }
+    if constexpr (platform::is_windows) {
+        return platform::full_path(path.empty() ? ascii_path(".").c_str() : Path(path).c_str());
     }
     const auto directory = platform::working_directory();
     return {directory.error ? Path() : join(directory.value, path), directory.error};

@@ -64,6 +64,10 @@ void adopt(OpenedFile& opened, platform::Result<platform::File> result) {
     }
 }
 
+bool is_same_name(PathView left, PathView right) {
+    return left == right || (platform::is_windows && fold_case(left) == fold_case(right));
+}
+
 bool starts_anew(PathView path) {
     return platform::is_absolute(path) || (!path.empty() && platform::is_separator(path.front()));
 }
@@ -111,7 +115,7 @@ std::optional<std::vector<PathView>> Root::names_from_root(PathView path) const 
     if (starts_anew(path)) {
         const auto strip = [&](const Path& root) {
             const std::vector<PathView> start = components(root);
-            const auto [unmatched, rest] = std::ranges::mismatch(start, names);
+            const auto [unmatched, rest] = std::ranges::mismatch(start, names, is_same_name);
             if (unmatched == start.end()) {
                 names.erase(names.begin(), rest);
                 return true;

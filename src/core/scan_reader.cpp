@@ -221,7 +221,10 @@ void ScanReader::complete(ScanPart& part) {
     for (std::size_t index = 0; part.depth < options_.max_depth && index < listing.items.size();
          ++index) {
         const Type type = listing.items[index].type;
-        const bool is_link = type == Type::symlink && options_.follow_symlinks;
+        const bool is_link =
+            options_.follow_symlinks &&
+            (type == Type::symlink ||
+             (platform::listing_has_stats && platform::is_junction(listing.stats[index])));
         if (type == Type::directory || is_link) {
             auto child = std::make_shared<ScanPart>();
             child->anchor = std::make_shared<Anchor>(anchors_, part.anchor, listing.name(index),

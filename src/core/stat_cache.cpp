@@ -127,6 +127,14 @@ bool StatCache::peek(const Question& question, Answer& answer) {
         return false;
     }
     const Name* known = find_name(*folder, name);
+    if (known == nullptr && folder->stats) {
+        const bool is_found =
+            folder->listed >= invalidation_of(name).entry &&
+            folder->stats->find(name, !question.needs_stat, answer.error, answer.stat);
+        answer.type =
+            is_found && !answer.error ? platform::type_of(answer.stat.mode) : Type::unknown;
+        return is_found;
+    }
     if (known == nullptr) {
         answer.error = folder->missing;
         return folder->listed && *folder->listed >= invalidation_of(name).entry &&
@@ -191,7 +199,12 @@ void StatCache::list(Lock& lock, PathView prefix, std::size_t most) {
     auto opened = Directory().open(Path(prefix).c_str(), Follow::yes, platform::Purpose::list);
     bool is_whole = is_missing(opened.error);
     bool is_exact = is_whole;
-    if (!opened.error) {
+    std::unique_ptr<ListedStats> stats;
+    if (platform::listing_has_stats && !opened.error) {
+        stats = std::make_unique<ListedStats>(opened.value, most);
+        is_whole = is_exact = stats->is_whole();
+        opened.value = {};
+    } else if (!opened.error) {
         const auto more = listing.read(opened.value, most);
         is_whole = !more.value && !more.error;
         is_exact = is_whole && is_exhaustive(opened.value, listing);
@@ -206,6 +219,11 @@ void StatCache::list(Lock& lock, PathView prefix, std::size_t most) {
     folder.exists = !opened.error;
     folder.missing = opened.error ? opened.error : platform::error_for(platform::Cause::not_found);
     folder.listed = is_exact ? std::optional(tick_) : std::nullopt;
+    if (stats) {
+        folder.bytes += stats->bytes();
+        bytes_ += stats->bytes();
+        folder.stats = std::move(stats);
+    }
     folder.names.reserve(listing.items.size());
     for (std::size_t index = 0; index < listing.items.size(); ++index) {
         if (find_name(folder, listing.name(index)) == nullptr) {

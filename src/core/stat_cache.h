@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "core/clock.h"
-#include "core/listing.h"
+#include "core/listed_stats.h"
 
 namespace briskfs {
 
@@ -54,6 +54,7 @@ private:
         std::optional<Tick> listed;    // Set if a name that is not here did not exist then.
         platform::Error missing;       // What such a name gives.
         bool exists = true;
+        std::unique_ptr<ListedStats> stats;  // As of `listed`, where listings carry stats.
     };
     struct Invalidation {
         Tick entry = 0;

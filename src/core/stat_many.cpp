@@ -7,6 +7,10 @@ namespace {
 constexpr Duration warm_stat = 2us;
 constexpr std::size_t smallest_group = 3;  // Fewer do not repay opening their directory.
 
+// Where listings carry stats: the requests that repay one, and the entries that each pays for.
+constexpr std::size_t smallest_listed_group = 8;
+constexpr std::size_t entries_per_request = 32;
+
 // A longer path may be too long for the OS as a whole, and must fail as it would for os.stat.
 constexpr std::size_t longest_split = 1000;
 
@@ -18,9 +22,10 @@ StatMany::StatMany(platform::Directory base, platform::Follow follow, std::size_
 void StatMany::add(PathView path) {
     const auto [prefix, name] = split(path);
     std::size_t group = 0;
-    if (!prefix.empty() && is_listable(name) && path.size() <= longest_split) {
+    if ((platform::listing_has_stats || !prefix.empty()) && is_listable(name) &&
+        path.size() <= longest_split) {
         group = requests_.empty() ? 0 : requests_.back().group;
-        if (groups_[group].prefix != prefix) {
+        if (group == 0 || groups_[group].prefix != prefix) {
             auto found = group_numbers_.find(prefix);
             if (found == group_numbers_.end()) {
                 groups_.emplace_back().prefix = prefix;
@@ -47,6 +52,17 @@ void StatMany::start() {
     loop_.start(total, [this](std::size_t position) { stat(answers_[position]); });
 }
 
+void StatMany::open(Group& group) const {
+    const bool lists = platform::listing_has_stats && group.size >= smallest_listed_group;
+    const Path path = group.prefix.empty() ? ascii_path(".") : group.prefix;
+    group.directory = base_.open(path.c_str(), platform::Follow::yes,
+                                 lists ? platform::Purpose::list : platform::Purpose::resolve);
+    if (lists && !group.directory.error) {
+        group.listed =
+            std::make_unique<ListedStats>(group.directory.value, group.size * entries_per_request);
+    }
+}
+
 void StatMany::stat(Answer& answer) {
     const Request& request = requests_[answer.request];
     Group& group = groups_[request.group];
@@ -54,12 +70,12 @@ void StatMany::stat(Answer& answer) {
         answer.error = base_.stat(&text_[request.path], follow_, answer.stat);
         return;
     }
-    std::call_once(group.opening, [&] {
-        group.directory =
-            base_.open(group.prefix.c_str(), platform::Follow::yes, platform::Purpose::resolve);
-    });
+    std::call_once(group.opening, [&] { open(group); });
     if (!group.directory.error) {
-        answer.error = group.directory.value.stat(&text_[request.name], follow_, answer.stat);
+        const Char* name = &text_[request.name];
+        if (!group.listed || !group.listed->find(name, false, answer.error, answer.stat)) {
+            answer.error = group.directory.value.stat(name, follow_, answer.stat);
+        }
     } else if (is_missing(group.directory.error)) {
         answer.error = group.directory.error;
     } else {
@@ -67,6 +83,7 @@ void StatMany::stat(Answer& answer) {
     }
     if (++group.answered == group.size) {
         group.directory.value = {};
+        group.listed.reset();
     }
 }
 

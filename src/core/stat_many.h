@@ -3,7 +3,7 @@
 #include <deque>
 #include <memory>
 
-#include "core/listing.h"
+#include "core/listed_stats.h"
 #include "core/parallel.h"
 
 namespace briskfs {
@@ -42,8 +42,10 @@ private:
         std::atomic<std::size_t> answered{0};
         std::once_flag opening;
         platform::Result<platform::Directory> directory;
+        std::unique_ptr<ListedStats> listed;
     };
 
+    void open(Group& group) const;
     void stat(Answer& answer);
 
     const platform::Directory base_;

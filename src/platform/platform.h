@@ -99,12 +99,30 @@ struct Stat {
     std::uint32_t generation;  // st_gen, or st_reparse_tag on Windows.
     Time born;
 #endif
-#ifdef _WIN32
-    std::uint64_t inode_high;  // ReFS has 128-bit ids. `inode` is mix_inode(low half, this).
-#endif
 };
 
-// Folds a 128-bit file id into 64 bits that still tell files apart. Mixing twice undoes it.
+#ifdef _WIN32
+constexpr bool is_reparse_point(const Stat& stat) { return stat.generation != 0; }
+constexpr bool is_junction(const Stat& stat) { return stat.generation == 0xA0000003; }
+
+// What os.DirEntry.stat() leaves out: the ids, and the execute bits that go by a file's extension.
+constexpr Stat as_dir_entry(Stat stat) {
+    constexpr std::uint32_t directory_attribute = 0x10;
+    stat.inode = stat.device = stat.special_device = 0;
+    stat.mode &= (stat.flags & directory_attribute) != 0 ? ~0U : ~0111U;
+    return stat;
+}
+#else
+constexpr Stat as_dir_entry(Stat stat) { return stat; }
+constexpr bool is_reparse_point(const Stat& /*stat*/) { return false; }
+constexpr bool is_junction(const Stat& /*stat*/) { return false; }
+#endif
+
+// Windows only. Before 3.12, Python reports the 32-bit volume numbers and the 64-bit file ids.
+inline bool has_wide_ids = true;
+
+// ReFS has 128-bit file ids. On Windows `special_device` is the high half, and `inode` is a mix of
+// both that still tells files apart. Mixing again gives the low half back.
 constexpr std::uint64_t mix_inode(std::uint64_t low, std::uint64_t high) {
     return low ^ (high * 0x9E3779B97F4A7C15U);
 }
@@ -286,6 +304,7 @@ bool owns(int descriptor);
 // ---- The process ----
 
 Result<Path> working_directory();
+Result<Path> full_path(const Char* path);  // Windows only: each drive has a working directory.
 Result<Path> real_path(const Char* path);
 Path environment(const Char* name);  // Empty if unset.
 std::size_t descriptor_limit();

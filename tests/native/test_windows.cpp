@@ -125,8 +125,8 @@ void test_listing(FILE_INFO_BY_HANDLE_CLASS kind, std::uint64_t id_low, std::uin
     const Stat program = entries.stats.at(0);
     check(program.mode == 0100555 && program.generation == 0 && program.size == 5'000'000'000);
     check(program.modified == Time{1, 500} && program.born == Time{-1, 999'999'900});
-    check(program.device == 3 && program.links == 0 && program.inode_high == id_high);
-    check(mix_inode(program.inode, program.inode_high) == id_low);
+    check(program.device == 3 && program.links == 0 && program.special_device == id_high);
+    check(mix_inode(program.inode, program.special_device) == id_low);
     check(entries.items.at(1).type == Type::symlink && entries.stats.at(1).mode == 0120777);
     check(entries.items.at(2).type == Type::directory);
     check(entries.stats.at(2).generation == IO_REPARSE_TAG_MOUNT_POINT);

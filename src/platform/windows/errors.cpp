@@ -11,6 +11,7 @@ Cause cause_of(Error error) {
     case ERROR_BAD_NETPATH:
     case ERROR_BAD_NET_NAME:
     case ERROR_BAD_PATHNAME:
+    case ERROR_INVALID_NAME:  // EINVAL to Python, but nothing can have such a name.
         return Cause::not_found;
     case ERROR_DIRECTORY:
         return Cause::not_directory;

@@ -35,6 +35,7 @@ Volume* volume_of(HANDLE directory) {
     const auto [place, is_new] = known->volumes.try_emplace(record.volume);
     if (is_new) {
         place->second.serial = record.volume;
+        place->second.first_kind = has_wide_ids ? 0 : 1;
     }
     return &place->second;
 }

@@ -141,7 +141,7 @@ Result<Facts> facts_of(HANDLE handle) {
 }  // namespace
 
 Error identify(HANDLE handle, Record& record) {
-    if (FILE_ID_INFO id{}; !query(handle, FileIdInfo, id)) {
+    if (FILE_ID_INFO id{}; has_wide_ids && !query(handle, FileIdInfo, id)) {
         std::array<std::uint64_t, 2> halves{};
         std::memcpy(halves.data(), &id.FileId, sizeof halves);
         record.volume = id.VolumeSerialNumber;
@@ -170,7 +170,7 @@ Stat to_stat(const Record& record, PathView name) {
     stat.mode |= (record.attributes & FILE_ATTRIBUTE_READONLY) != 0 ? 0444U : 0666U;
     stat.mode |= is_directory || is_program(name) ? 0111U : 0U;
     stat.inode = mix_inode(record.id_low, record.id_high);
-    stat.inode_high = record.id_high;
+    stat.special_device = record.id_high;
     stat.device = record.volume;
     stat.size = record.size;
     stat.links = record.links;

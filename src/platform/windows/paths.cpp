@@ -132,9 +132,7 @@ Result<Path> verbatim_path(HANDLE base, const Char* path) {
         whole = std::move(start.value) + separator;
     }
     whole.append(given);
-    auto full = fetch_text([&](Char* buffer, DWORD size) {
-        return GetFullPathNameW(whole.c_str(), size, buffer, nullptr);
-    });
+    auto full = full_path(whole.c_str());
     if (full.error) {
         return full;
     }
@@ -164,6 +162,11 @@ Result<KernelName> kernel_name(HANDLE base, const Char* path) {
 
 Result<Path> working_directory() {
     return fetch_text([](Char* buffer, DWORD size) { return GetCurrentDirectoryW(size, buffer); });
+}
+
+Result<Path> full_path(const Char* path) {
+    return fetch_text(
+        [&](Char* buffer, DWORD size) { return GetFullPathNameW(path, size, buffer, nullptr); });
 }
 
 Result<Path> real_path(const Char* path) {
