@@ -59,7 +59,7 @@ def estimate_error(place, program, *arguments):
     start_up, plain, fast, estimates = [], [], [], []
     for _ in range(ROUNDS):
         seconds, printed = timed("-m", "briskfs", "profile", "--json")
-        advice = json.loads(printed)["advice"]
+        advice = json.loads(printed)["advice"] or {"change": "run", "speedup": 1}
         estimates.append((seconds, advice["speedup"]))
         start_up.append(timed("-c", "")[0])  # A profile begins once Python has started.
         plain.append(timed()[0])

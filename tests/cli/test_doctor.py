@@ -77,3 +77,10 @@ def test_a_signal_leaves_nothing(slowfs, name):
 def test_the_verdict_claims_no_gain_from_noise():
     timings = {"single lookup": Timing(4e-6, 2e-6, 1000), "create": Timing(11e-6, 10e-6, 1000)}
     assert "no clear difference" in doctor.verdict(Findings(timings))
+
+
+def test_the_verdict_names_losses_as_well_as_gains():
+    timings = {"append": Timing(4e-6, 2e-6, 1000), "list": Timing(1e-6, 2e-6, 1000)}
+    verdict = doctor.verdict(Findings(timings))
+    assert "speeds up: append (2.0x)." in verdict
+    assert "slower: list (0.5x)." in verdict

@@ -13,6 +13,8 @@ from briskfs._cli.progress import Progress
 
 _CLEAR_GAIN = 1.3  # Anything less may be noise, in so short a run.
 _ENOUGH_FILES = 32  # To keep the threads busy.
+# The patch passes these through, so a difference in them is the storage's own jitter.
+_UNTOUCHED = ("open", "reopen", workloads.LOOKUP, "delete")
 _ORDER = (
     "create",
     "open",
@@ -54,28 +56,26 @@ def verdict(findings: Findings) -> str:
     if lookup and lookup.plain >= SLOW:
         sentences.append(f"Looking up a name is slow here ({text.duration(lookup.plain)}).")
     if lookup and not sentences:
-        sentences.append("This storage answers quickly.")
-    gains = sorted(
-        ((timing.speedup, name) for name, timing in timings.items() if _helps(name, findings)),
+        sentences.append(f"{'Closes and lookups' if close else 'Lookups'} are quick here.")
+    ranked = sorted(
+        ((timing.speedup, name) for name, timing in timings.items() if name not in _UNTOUCHED),
         reverse=True,
     )
+    gains = [f"{name} ({ratio:.1f}x)" for ratio, name in ranked if ratio >= _CLEAR_GAIN]
+    losses = [f"{name} ({ratio:.1f}x)" for ratio, name in ranked if ratio <= 1 / _CLEAR_GAIN]
     if gains:
-        listed = ", ".join(f"{name} ({speedup:.1f}x)" for speedup, name in gains)
-        sentences.append(f"briskfs speeds up: {listed}.")
+        sentences.append(f"briskfs speeds up: {', '.join(gains)}.")
+    if losses:
+        sentences.append(f"With briskfs, these were slower: {', '.join(losses)}.")
+    if gains:
         sentences.append("To see what your own program gains, start it with 'briskfs profile'.")
-    elif not findings.out_of_time:
+    elif not (losses or findings.out_of_time):
         sentences.append("briskfs made no clear difference in this test.")
     if findings.out_of_time:
         sentences.append("This storage is too slow for the whole test to fit in its time.")
     elif any(timing.files < _ENOUGH_FILES for timing in timings.values()):
         sentences.append("The test used few files, so a longer job may gain more.")
     return " ".join(sentences)
-
-
-def _helps(name: str, findings: Findings) -> bool:
-    # The patch leaves these as they are, so a difference in them is the storage's own jitter.
-    untouched = ("open", "reopen", workloads.LOOKUP, "delete")
-    return name not in untouched and findings.timings[name].speedup >= _CLEAR_GAIN
 
 
 def _figures(directory: str, findings: Findings) -> dict[str, object]:

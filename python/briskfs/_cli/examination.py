@@ -17,7 +17,7 @@ from briskfs._cli.workloads import Clock, OutOfTime, Sample
 SECONDS = 7.0  # The rest of the ten is for starting up and cleaning up.
 SLOW = 200e-6  # A call that takes this long is waiting for the storage, not computing.
 _MOST_FILES = 1000
-_ROUNDS = 3
+_ROUNDS = 7
 _ATTRIBUTE_CACHE_SECONDS = 1.05  # FUSE's default, and SMB's on Linux.
 _UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOSPC, errno.EDQUOT, errno.ENOENT)
 
@@ -80,7 +80,7 @@ class Examination:
                 return
             files = affordable if affordable < 64 else 16
         # Threads need many files to show their worth, so that comes before repetition.
-        rounds = max(1, min(_ROUNDS, affordable // 200))
+        rounds = max(1, min(3, affordable // 200), min(_ROUNDS, affordable // _MOST_FILES))
         for number in range(2, 2 + rounds):
             self._round(scratch, number, min(affordable // rounds, _MOST_FILES))
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from briskfs._cli import text
 
 _SLOW = 100e-6  # A call that takes this long is waiting for the storage, and waits can overlap.
-_OVERLAP = 16  # How many of those waits are in flight at once.
+_CLOSES_AT_ONCE = 16
+_READS_AT_ONCE = 6  # Fewer, because reading ahead must wait to see where the program goes.
 _HAND_OVER = 60e-6  # What stays of a slow call: the kernel's share, and waking a thread.
 _LOCAL_SHARE = 0.5  # What stays of a fast stat, listing or reopening.
 _CACHE_HIT = 0.3e-6
@@ -40,8 +41,8 @@ def best(costs: dict[str, Cost], seconds: float) -> Advice | None:
     entries, descents = costs["entry_stat"], costs["descent"]
     listed, repeated = costs["listed_stat"], costs["repeated_stat"]
     patched = [
-        (_overlapping(closes), _took(closes, "close", "of written files")),
-        (appends.elapsed * _LOCAL_SHARE, _took(appends, "open", "to append to a file again")),
+        (_overlapping(closes, _CLOSES_AT_ONCE), _took(closes, "close", "of written files")),
+        (appends.elapsed * (1 - _LOCAL_SHARE), _took(appends, "open", "to append to a file again")),
         (_reading_ahead(entries), _took(entries, "stat", "of directory entries")),
         (_reading_ahead(descents), _took(descents, "listing", "of subdirectories")),
     ]
@@ -66,20 +67,22 @@ def best(costs: dict[str, Cost], seconds: float) -> Advice | None:
         choices.append(Advice("run --stat-cache", cause, action, saved + _reading_ahead(listed)))
     choice = max(choices, key=lambda advice: advice.saved_seconds)
     # Savings on different threads can add up to more than the run.
-    net = min(choice.saved_seconds, seconds * (1 - 1 / _OVERLAP)) - _START_UP
+    net = min(choice.saved_seconds, seconds * (1 - 1 / _CLOSES_AT_ONCE)) - _START_UP
     return choice._replace(saved_seconds=net) if net >= _WORTHWHILE * seconds else None
 
 
-def _overlapping(cost: Cost) -> float:
+def _overlapping(cost: Cost, at_once: int) -> float:
     """The time saved by waiting for these calls on other threads."""
     if cost.mean < _SLOW:
         return 0
-    remaining = max(cost.calls * _HAND_OVER, cost.total / min(_OVERLAP, cost.calls))
+    remaining = max(cost.calls * _HAND_OVER, cost.total / min(at_once, cost.calls))
     return max(0, cost.elapsed - remaining)
 
 
 def _reading_ahead(cost: Cost) -> float:
-    return _overlapping(cost) if cost.mean >= _SLOW else cost.elapsed * (1 - _LOCAL_SHARE)
+    if cost.mean < _SLOW:
+        return cost.elapsed * (1 - _LOCAL_SHARE)
+    return _overlapping(cost, _READS_AT_ONCE)
 
 
 def _took(cost: Cost, noun: str, detail: str) -> str:
