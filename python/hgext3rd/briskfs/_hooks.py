@@ -1,0 +1,81 @@
+"""Attaches the extension to Mercurial, loading each part only when a command reaches it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from mercurial import dirstate, extensions, localrepo, util, vfs
+
+_attached: dict[tuple[Any, str], bool] = {}
+
+
+def require(ui: Any, owner: Any, *names: str) -> bool:
+    """Whether this Mercurial has all of these names. Warns once of each that it lacks."""
+    missing = [name for name in names if not hasattr(owner, name)]
+    for name in missing:
+        if (owner, name) not in _attached:
+            _attached[owner, name] = False
+            ui.warn(
+                b"briskfs: Mercurial %s has no %s.%s; that part runs at its usual speed\n"
+                % (util.version(), owner.__name__.encode(), name.encode())
+            )
+    return not missing
+
+
+def wrap(ui: Any, owner: Any, name: str, wrapper: Callable[..., Any]) -> bool:
+    """Wraps a function once, however often it is asked to. False if there is no such function."""
+    if (owner, name) not in _attached and require(ui, owner, name):
+        _attached[owner, name] = True
+        extensions.wrapfunction(owner, name, wrapper)
+    return _attached[owner, name]
+
+
+def install(ui: Any) -> None:
+    # A listing on Windows already holds the stat results.
+    if os.name != "nt" and require(ui, dirstate, "dirstate"):
+
+        def walk(stock: Any, state: Any, *args: Any, **kwargs: Any) -> Any:
+            return _walk(getattr(state, "_ui", ui), stock, state, *args, **kwargs)
+
+        if require(ui, dirstate.dirstate, "_ignore", "_join", "items"):
+            wrap(ui, dirstate.dirstate, "walk", walk)
+    if require(ui, localrepo, "localrepository"):
+        wrap(ui, localrepo.localrepository, "transaction", _transaction)
+    wrap(ui, vfs, "backgroundfilecloser", _background_closer)
+
+
+def _walk(ui: Any, stock: Any, state: Any, *args: Any, **kwargs: Any) -> Any:
+    if not ui.configbool(b"briskfs", b"status") or not require(ui, util, "listdir", "statfiles"):
+        return stock(state, *args, **kwargs)
+    from . import _status
+
+    wrap(ui, util, "listdir", _status.listdir)
+    wrap(ui, util, "statfiles", _status.statfiles)
+    with _status.Walk(ui, state, *args, **kwargs):
+        return stock(state, *args, **kwargs)
+
+
+def _transaction(stock: Any, repo: Any, description: bytes, *args: Any, **kwargs: Any) -> Any:
+    transaction = stock(repo, description, *args, **kwargs)
+    ui = repo.ui
+    callbacks = ("addvalidator", "addpending", "addabort")
+    if ui.configbool(b"briskfs", b"close") and require(ui, type(transaction), *callbacks):
+        from . import _store
+
+        if require(ui, vfs, "vfs") and wrap(ui, vfs.vfs, "__call__", _store.open_file):
+            _store.join(ui, repo.svfs.join(None), transaction)
+        if description == b"clone":
+            from mercurial import streamclone
+
+            wrap(ui, streamclone, "_write_files", _store.write_stream)
+    return transaction
+
+
+def _background_closer(stock: Any, ui: Any, *args: Any, **kwargs: Any) -> Any:
+    if not ui.configbool(b"briskfs", b"close"):
+        return stock(ui, *args, **kwargs)
+    from . import _closing
+
+    return _closing.Closes(ui)
