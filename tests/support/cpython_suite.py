@@ -1,0 +1,92 @@
+"""Runs some of this interpreter's own test modules, patched or not, and reports on each test.
+
+    python cpython_suite.py MODE REPORT.json ID_REGEX MODULE...
+
+MODE is unpatched, before, after, deferral or stat_cache. Run it in an empty directory.
+"""
+
+import contextlib
+import importlib
+import json
+import re
+import sys
+import time
+import unittest
+
+# These look at os and io as they are imported, so "before" must really come before them.
+SENSITIVE = {"glob", "pathlib", "shutil", "tempfile"}
+
+
+def refuse_sockets(event, _arguments):
+    # An OSError, because test.support probes for IPv6 as it is imported.
+    if event == "socket.__new__":
+        raise PermissionError("this test uses a socket")
+
+
+def apply_patch(mode):
+    import briskfs
+
+    if mode == "deferral":
+        briskfs._core.force_deferral(True)
+    return briskfs.patch(stat_cache=mode == "stat_cache")
+
+
+def flatten(suite):
+    for item in suite:
+        if isinstance(item, unittest.TestSuite):
+            yield from flatten(item)
+        else:
+            yield item
+
+
+def load(name):
+    """Loads the module whole, since its `load_tests` finishes building the classes of test_io."""
+    module = importlib.import_module(f"test.{name}")
+    return list(flatten(unittest.defaultTestLoader.loadTestsFromModule(module)))
+
+
+class Report(unittest.TestResult):
+    def __init__(self):
+        super().__init__()
+        self.seconds = {}
+
+    def startTest(self, test):
+        super().startTest(test)
+        self.seconds[test.id()] = -time.monotonic()
+
+    def stopTest(self, test):
+        super().stopTest(test)
+        self.seconds[test.id()] = self.seconds.get(test.id(), 0) + time.monotonic()
+
+    def summary(self):
+        def name(test):
+            return getattr(test, "test_case", test).id()  # A subtest counts for its test.
+
+        failed = {name(test): trace for test, trace in self.failures + self.errors}
+        failed |= {name(test): "unexpected success" for test in self.unexpectedSuccesses}
+        skipped = {name(test): reason for test, reason in self.skipped}
+        passed = [test for test in self.seconds if test not in failed and test not in skipped]
+        return {"passed": passed, "failed": failed, "skipped": skipped, "seconds": self.seconds}
+
+
+def main(mode, destination, selection, *modules):
+    sys.addaudithook(refuse_sockets)
+    report = Report()
+    early = sorted(SENSITIVE & sys.modules.keys())
+    with contextlib.ExitStack() as stack:
+        if mode not in ("unpatched", "after"):
+            stack.enter_context(apply_patch(mode))
+        from test import support
+
+        support.use_resources = {}  # No network, huge files or minutes of CPU.
+        support.verbose = 0
+        tests = [test for name in modules for test in load(name)]
+        if mode == "after":
+            stack.enter_context(apply_patch(mode))
+        unittest.TestSuite(test for test in tests if re.search(selection, test.id())).run(report)
+    with open(destination, "w") as file:
+        json.dump(report.summary() | {"imported_early": early}, file, indent=1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
