@@ -44,7 +44,7 @@ class _WholeSeconds:
 
     def __init__(self, result: os.stat_result) -> None:
         self.st_mode, _, self.st_dev, self.st_nlink, _, _, self.st_size = result[:7]
-        self.st_mtime, self.st_ctime = result[8:10]
+        self.st_mtime, self.st_ctime = map(int, result[8:10])
 
     def __getitem__(self, index: int) -> int:
         if index != ST_MTIME:
@@ -74,7 +74,7 @@ class Walk:
         self._probed = False
         self._lost = 0.0  # Time spent beyond what quick storage would have taken.
         self._readers: ThreadPoolExecutor | None = None
-        self._ahead: dict[bytes, Future[Table]] = {}
+        self._ahead: dict[bytes, Future[Table[bytes]]] = {}
         self._whole_seconds = False
 
     def __enter__(self) -> None:
@@ -129,7 +129,7 @@ class Walk:
         table = statdir(path) if ahead is None or ahead.cancel() else ahead.result()
         listing: Listing = []
         for entry in table:
-            name, kind = os.fsencode(entry.name), S_IFMT(entry.mode)
+            name, kind = entry.name, S_IFMT(entry.mode)
             if name == skip and kind == S_IFDIR:
                 return []  # A nested repository.
             listing.append((name, kind, self._as_stock(entry.stat(follow_symlinks=False))))
