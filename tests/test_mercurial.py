@@ -318,7 +318,11 @@ def test_briskfs_is_not_loaded_until_something_is_slow(tmp_path):
             ui.atexit(lambda: ui.write(b"%a" % ("briskfs" in sys.modules)))
     """
     hg(tmp_path, "init", "repository", brisk=False)
-    assert hg(tmp_path / "repository", "log", config=[extension(tmp_path, source)]) == "False"
+    (tmp_path / "repository/file").write_text("One file is too few to show anything slow.")
+    for command in ["commit", "-qAm", "one"], ["status"]:
+        assert (
+            hg(tmp_path / "repository", *command, config=[extension(tmp_path, source)]) == "False"
+        )
 
 
 def test_importing_briskfs_does_not_load_mercurial():
@@ -327,8 +331,8 @@ def test_importing_briskfs_does_not_load_mercurial():
 
 
 def test_each_part_can_be_turned_off(project, slowfs):
-    root = slowfs(close_us=300, stat_us=200)
-    hg(backing(root), "init", brisk=False)
+    root = slowfs(close_us=300)
+    hg(root, "init", brisk=False)
     config = ["briskfs.close=no", "briskfs.status=no"]
     assert "briskfs:" not in hg(root, "unbundle", "-u", "--debug", project.bundle, config=config)
     assert "briskfs:" not in hg(

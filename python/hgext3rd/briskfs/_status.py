@@ -86,12 +86,14 @@ class Walk:
             self._readers.shutdown(cancel_futures=True)
 
     def _measure(self, start: float, count: int) -> None:
-        self._lost = max(0.0, self._lost + perf_counter() - start - count * SLOW_SECONDS)
-        if self._lost > PATIENCE_SECONDS:
+        excess = perf_counter() - start - count * SLOW_SECONDS
+        # One long wait says little: the process may just have lost the CPU.
+        self._lost = max(0.0, self._lost + min(excess, PATIENCE_SECONDS / 2))
+        if self._lost > PATIENCE_SECONDS and not self._readers:
             from concurrent.futures import ThreadPoolExecutor
 
             self._ui.debug(b"briskfs: reading the working directory in parallel\n")
-            self._lost = 0.0
+            self._lost = 0.0  # The next call is measured too.
             (sample,) = util.statfiles([os.fsencode(__file__)])
             self._whole_seconds = not hasattr(sample, "st_mtime_ns")
             self._readers = ThreadPoolExecutor(READERS)
@@ -103,11 +105,12 @@ class Walk:
         if not self._probed:
             # The first directory may be a huge one, so its own timing would come too late.
             self._probed = True
-            names = [self._root + name for name, _ in islice(self._state.items(), PROBE_FILES)]
-            start = perf_counter()
-            for name in names:
-                os.path.lexists(name)
-            self._measure(start, len(names))
+            for name, _ in islice(self._state.items(), PROBE_FILES):
+                start = perf_counter()
+                os.path.lexists(self._root + name)
+                self._measure(start, 1)
+                if self._readers:
+                    break
         if self._readers:
             try:
                 return self._list_in_bulk(self._readers, path, skip)
