@@ -1,6 +1,7 @@
 """Options and fixtures of the benchmarks. docs/benchmarking.md describes their use."""
 
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -59,6 +60,7 @@ def pytest_configure(config):
         raise pytest.UsageError(f"--rounds must be at least {MIN_ROUNDS}")
     if options.benchmark_disable:
         raise pytest.UsageError("the benchmarks cannot run with --benchmark-disable: use --quick")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled run still unmounts.
     options.work.mkdir(parents=True, exist_ok=True)
     options.benchmark_quiet = not options.benchmark_verbose
     config.addinivalue_line("markers", "study: a row that runs only with --study")
