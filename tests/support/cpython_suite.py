@@ -10,7 +10,6 @@ import importlib
 import json
 import re
 import sys
-import time
 import unittest
 
 # These look at os and io as they are imported, so "before" must really come before them.
@@ -48,15 +47,10 @@ def load(name):
 class Report(unittest.TestResult):
     def __init__(self):
         super().__init__()
-        self.seconds = {}
+        self.passed = []
 
-    def startTest(self, test):
-        super().startTest(test)
-        self.seconds[test.id()] = -time.monotonic()
-
-    def stopTest(self, test):
-        super().stopTest(test)
-        self.seconds[test.id()] = self.seconds.get(test.id(), 0) + time.monotonic()
+    def addSuccess(self, test):
+        self.passed.append(test.id())
 
     def summary(self):
         def name(test):
@@ -65,8 +59,7 @@ class Report(unittest.TestResult):
         failed = {name(test): trace for test, trace in self.failures + self.errors}
         failed |= {name(test): "unexpected success" for test in self.unexpectedSuccesses}
         skipped = {name(test): reason for test, reason in self.skipped}
-        passed = [test for test in self.seconds if test not in failed and test not in skipped]
-        return {"passed": passed, "failed": failed, "skipped": skipped, "seconds": self.seconds}
+        return {"passed": self.passed, "failed": failed, "skipped": skipped}
 
 
 def main(mode, destination, selection, *modules):
