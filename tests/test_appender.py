@@ -8,7 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import briskfs
-from support.helpers import command, linux_only, mounted, open_descriptors, posix_only, run
+from support.helpers import (
+    command,
+    linux_only,
+    mounted,
+    open_descriptors,
+    posix_only,
+    run,
+    run_unprivileged,
+)
 from support.slowfs import backing, counts
 
 
@@ -178,7 +186,10 @@ def test_a_closed_appender_refuses_work(tmp_path):
             use()
 
 
-@pytest.mark.parametrize("ending", ["", "del appender", "briskfs.patch(); os._exit(0)"])
+EXEC = pytest.param("briskfs.patch(); os.execv('/bin/sh', ['sh', '-c', ':'])", marks=posix_only)
+
+
+@pytest.mark.parametrize("ending", ["", "del appender", "briskfs.patch(); os._exit(0)", EXEC])
 def test_an_unclosed_appender_loses_nothing(tmp_path, ending):
     run(f"appender = briskfs.Appender(); appender.append('a', b'kept'); {ending}", cwd=tmp_path)
     assert (tmp_path / "a").read_bytes() == b"kept"
@@ -221,3 +232,37 @@ def test_everything_flushed_survives_kill(tmp_path):
     for file in range(5):
         expected = b"".join(b"%d\n" % number for number in range(file, flushed + 1, 5))
         assert (tmp_path / f"f{file}").read_bytes().startswith(expected)
+
+
+@posix_only
+def test_spellings_keep_their_order_across_a_rotation(tmp_path):
+    with briskfs.Appender(tmp_path) as appender:
+        appender.append("log", b"1")
+        os.rename(tmp_path / "log", tmp_path / "rotated")
+        for spelling, data in [("./log", b"2"), ("log", b"3"), ("./log", b"4")]:
+            appender.append(spelling, data)
+    assert (tmp_path / "log").read_bytes() == b"1234"
+
+
+@linux_only
+@pytest.mark.skipif("BRISKFS_PORTABLE" in os.environ, reason="needs openat2")
+def test_a_held_handle_is_not_followed_out_of_the_root(tmp_path):
+    with briskfs.Appender(tmp_path / "root") as appender:
+        appender.append("sub/log", b"inside")
+        appender.flush()
+        os.rename(tmp_path / "root" / "sub", tmp_path / "moved")
+        os.symlink("../moved", tmp_path / "root" / "sub")
+        with pytest.raises(PermissionError):
+            appender.append("sub/log", b"outside")
+
+
+@posix_only
+def test_a_working_directory_whose_path_is_closed_to_the_user(tmp_path):
+    (tmp_path / "shut" / "work").mkdir(parents=True)
+    (tmp_path / "shut").chmod(0o700)
+    code = """
+        with briskfs.Appender() as plain, briskfs.Appender("root") as rooted:
+            plain.append("new/a", b"1"), rooted.append("new/b", b"2")
+        assert (os.path.getsize("new/a"), os.path.getsize("root/new/b")) == (1, 1)
+    """
+    run_unprivileged(code, tmp_path / "shut" / "work")

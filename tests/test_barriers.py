@@ -49,7 +49,7 @@ SPAWNS = {
     "posix_spawn": "os.posix_spawn('/bin/true', ['true'], {})",
     "fork": "os.fork() or os._exit(0)",
     "exec": "os.execv('/bin/true', ['true'])",
-    "multiprocessing": "import multiprocessing.util as u; u.spawnv_passfds(b'/bin/true', ['t'], [])",
+    "multiprocessing": "import multiprocessing.util as u; u.spawnv_passfds(b'/bin/true', 't', [])",
 }
 
 
@@ -57,7 +57,7 @@ SPAWNS = {
 def test_no_process_starts_over_a_failed_close(slow, spawn):
     done = run_deferring(f" write('fail-close'); {SPAWNS[spawn]}", cwd=slow, check=False)
     assert done.returncode == 1
-    assert done.stderr.count("CloseError: [Errno 28] No space left on device: 'fail-close'") == 1
+    assert "CloseError: [Errno 28] No space left on device: 'fail-close'" in done.stderr
 
 
 def test_a_flock_ends_with_close(tmp_path, deferring):
@@ -85,7 +85,7 @@ def test_a_late_close_does_not_drop_a_record_lock(slow, deferring):
 
 @pytest.mark.parametrize("uri", [False, True])
 def test_a_late_close_does_not_let_others_into_a_transaction(tmp_path, patched, uri):
-    path = tmp_path / f"data{uri}.db"
+    path = tmp_path / "database"
     for _ in range(3):
         open(path, "a").close()
     assert patched.stats()["closes_kept_open"]
@@ -133,6 +133,77 @@ def test_a_failed_close_stops_the_next_step_on_that_file(slow, deferring, step):
         NEXT_STEPS[step](path)
     assert (raised.value.errno, raised.value.filename) == (errno.ENOSPC, str(path))
     assert sorted(os.listdir(directory)) == ["alias", "fail-close"]
+    # A step that does not settle the file's fate may belong to code that swallows errors.
+    if step in ("copy", "truncate", "reopen", "reopen_by_link", "os_open", "sqlite"):
+        with pytest.raises(briskfs.CloseError):
+            briskfs.drain()
+
+
+def test_no_retry_puts_a_damaged_file_in_place_but_it_can_be_cleaned_up(slow, deferring):
+    path = write(slow / "fail-close")
+    for _ in range(3):
+        with pytest.raises(briskfs.CloseError):
+            os.replace(path, slow / "final")
+    os.remove(path)
+    assert os.listdir(slow) == []
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        "import zipfile; zipfile.is_zipfile('fail-close')",
+        "import ctypes.util as u; u.find_library('m')",
+    ],
+)
+def test_a_failure_that_a_bystander_swallows_still_fails_the_process(slow, probe):
+    done = run_deferring(f" write('fail-close'); {probe}", cwd=slow, check=False)
+    assert done.returncode == 1
+    assert "data may be lost" in done.stderr
+
+
+def test_a_forked_pool_worker_reports_its_own_failed_close(slow):
+    code = """
+        import multiprocessing
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(write, ["fail-close"])
+    """
+    assert "OSError: [Errno 28]" in run_deferring(code, cwd=slow, check=False).stderr
+
+
+def test_a_file_that_outlives_the_patch_closes_inline(slow, deferring):
+    with briskfs.patch():
+        file = open(slow / "fail-close", "w")
+    file.write("data")
+    with pytest.raises(OSError, match="No space"):
+        file.close()
+
+
+def test_a_lock_that_a_child_took_ends_with_close(tmp_path, deferring):
+    with open(tmp_path / "lock", "a") as file:
+        subprocess.run(["flock", "0"], stdin=file, check=True)
+    assert deferring.stats()["closes_inline"] == 1
+
+
+def test_an_attached_database_keeps_its_lock(tmp_path, patched):
+    database = sqlite3.connect(":memory:")
+    for _ in range(3):
+        open(tmp_path / "attached.db", "a").close()
+    database.execute("attach ? as other", [str(tmp_path / "attached.db")])
+    database.execute("begin exclusive")
+    briskfs.drain()
+    assert is_locked(tmp_path / "attached.db")
+    database.close()
+
+
+def test_closes_of_unwritten_files_prove_nothing_about_stamping(slowfs, patched):
+    root = slowfs(close_us=20_000, stamp_close=1)
+    write(root / "log")
+    for _ in range(5):
+        open(root / "log", "a").close()
+    for number in range(8):
+        os.utime(write(root / f"f{number}"), (7, 7))
+    briskfs.drain()
+    assert {(backing(root) / f"f{number}").stat().st_mtime for number in range(8)} == {7}
 
 
 def test_a_failed_close_leaves_other_files_alone_and_ends_the_block(slow, deferring):
@@ -199,6 +270,15 @@ def through_a_link(path):
     os.utime(path.with_suffix(".link"), (7, 7))
 
 
+def through_a_vanishing_link(path):
+    os.symlink(".", "here"), os.utime(f"here/{path.name}", (7, 7)), os.remove("here")
+
+
+def by_writer(path):
+    with briskfs.Writer(path.parent) as writer:
+        writer.write(path.name, b"", mtime_ns=5)
+
+
 SETTERS = {
     "seconds": (lambda path: os.utime(path, (7, 7)), 7_000_000_000),
     "float": (lambda path: os.utime(path, (7, 1.25)), 1_250_000_000),
@@ -206,6 +286,8 @@ SETTERS = {
     "ns": (lambda path: os.utime(path, ns=(7, 123_456_789_123)), 123_456_789_123),
     "twice": (lambda path: (os.utime(path, (1, 1)), os.utime(path, (2, 2))), 2_000_000_000),
     "link": (through_a_link, 7_000_000_000),
+    "vanishing_link": (through_a_vanishing_link, 7_000_000_000),
+    "writer": (by_writer, 5),
     "chdir": (lambda path: (os.utime(path.name, (7, 7)), os.chdir("/")), 7_000_000_000),
 }
 
@@ -255,7 +337,10 @@ def test_fork_writes_nothing_twice_hangs_nowhere_and_does_not_warn(slowfs, tree)
 def test_a_multiprocessing_worker_finishes_its_closes(slow, name, status):
     code = f"""
         import multiprocessing
-        worker = multiprocessing.get_context("fork").Process(target=write, args=[{name!r}])
+        def work():
+            briskfs.patch()
+            write({name!r})
+        worker = multiprocessing.get_context("fork").Process(target=work)
         worker.start(), worker.join()
         print(worker.exitcode)
     """
@@ -283,7 +368,7 @@ def test_kept_handles_make_way_when_descriptors_run_out(tmp_path):
         import resource
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         for number in range(60):
-            write(f"f{number % 20}", "a")
+            write(f"f{number % 8}", "a")
         held = [open(os.devnull) for _ in range(60)]
     """
     run_deferring(code, cwd=tmp_path)

@@ -8,6 +8,7 @@ import select
 import shutil
 import time
 import warnings
+from pathlib import Path
 
 import pytest
 
@@ -127,11 +128,13 @@ def test_a_terminal_keeps_line_buffering(deferring):
 
 @linux_only
 def test_writes_to_proc_stay_apart(deferring):
-    original = plain_open("/proc/self/comm", "rb", 0).read().strip().decode()
-    for name in ("one", "two", "three", original):
-        append("/proc/self/comm", name)
-        assert plain_open("/proc/self/comm", "rb", 0).read() == f"{name}\n".encode()
-    assert deferring.stats()["closes_inline"] == 4
+    original = plain_open("/proc/self/comm", "rb", 0).read().strip()
+    for name in (b"one", b"two", b"three", original):
+        with open("/proc/self/comm", "wb") as file:
+            file.write(name)
+        assert plain_open("/proc/self/comm", "rb", 0).read() == name + b"\n"
+        append("/proc/self/oom_score_adj", Path("/proc/self/oom_score_adj").read_text())
+    assert deferring.stats()["closes_inline"] == 8
 
 
 def test_a_loop_of_appends_opens_each_file_a_few_times(slowfs, patched):
@@ -157,6 +160,7 @@ def test_a_reused_handle_is_like_a_new_one(tmp_path, patched):
 @pytest.fixture(params=["here", "elsewhere"])
 def shell(request):
     """Runs a change in this process, where barriers see it, or where nothing does."""
+
     def change(script, function):
         if request.param == "here":
             function()
@@ -235,3 +239,12 @@ def test_an_idle_handle_is_closed_without_being_asked(tmp_path, patched):
         if open_descriptors() > before:
             time.sleep(0.01)
     assert open_descriptors() == before
+
+
+@posix_only
+def test_a_reused_handle_inherits_no_flags(tmp_path, patched):
+    keep(tmp_path / "log", patched)
+    with open(tmp_path / "log", "a") as file:
+        os.set_inheritable(file.fileno(), True), os.set_blocking(file.fileno(), False)
+    with open(tmp_path / "log", "a") as file:
+        assert (os.get_inheritable(file.fileno()), os.get_blocking(file.fileno())) == (False, True)

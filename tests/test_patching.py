@@ -1,5 +1,6 @@
 import builtins
 import copy
+import functools
 import inspect
 import io
 import os
@@ -34,7 +35,8 @@ CAPTURING = """
     def captured():
         accessor = Accessor()
         listers = [scandir, positional(""), accessor.lister, accessor.static]
-        return listers, [io_open, keyword(), accessor.method(), Accessor.build(), Accessor.Inner.opener]
+        openers = [io_open, keyword(), accessor.method(), Accessor.build(), Accessor.Inner.opener]
+        return listers, openers
 """
 
 
@@ -125,7 +127,9 @@ def test_a_shim_passes_for_its_original():
 
 
 @posix_only
-@pytest.mark.parametrize("install", ["briskfs.patch(stat_cache=True)", "os.scandir = briskfs.scandir"])
+@pytest.mark.parametrize(
+    "install", ["briskfs.patch(stat_cache=True)", "os.scandir = briskfs.scandir"]
+)
 def test_rmtree_keeps_its_protection_against_symlinks(tree, install):
     code = f"""
         sys.modules.pop("shutil", None)
@@ -169,3 +173,10 @@ def test_every_public_name_is_documented():
     assert public == set(briskfs.__all__)
     for name in public:
         assert "\n\n" in getattr(briskfs, name).__doc__, name
+
+
+def test_an_original_inside_a_partial_can_still_be_pickled():
+    partials = [functools.partial(function) for function in (open, os.walk, os.scandir)]
+    with briskfs.patch():
+        assert [pickle.loads(pickle.dumps(p)).func for p in partials] == [p.func for p in partials]
+    assert (os.walk.__module__, os.walk.__qualname__) == ("os", "walk")

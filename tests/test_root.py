@@ -82,3 +82,8 @@ def test_a_directory_is_not_a_file(put, tmp_path, path):
     with pytest.raises(OSError):
         put(path)
     assert walked(tmp_path) == before
+
+
+def test_a_path_that_goes_back_and_forth_without_end_is_refused(put):
+    with pytest.raises(OSError):
+        put("new/" + "sub/../" * 5000 + "x")

@@ -209,7 +209,7 @@ def test_a_tree_deeper_than_path_max_with_few_descriptors(tmp_path):
             assert len(briskfs.scan(sys.argv[1], **options).table()) == 2100
         for level in range(700):
             os.chdir("..")
-            os.rmdir("down" * 3)
+            os.rmdir("down" * 3), os.rmdir("a"), os.rmdir("z")
         """,
         tmp_path,
         cwd=tmp_path,

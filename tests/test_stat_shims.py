@@ -1,3 +1,4 @@
+import ctypes
 import os
 import subprocess
 import time
@@ -99,15 +100,10 @@ def test_a_child_that_was_waited_for_is_seen(sluggish, cached):
 
 def test_polling_sees_another_process_within_a_tenth_of_a_second(sluggish, cached):
     path = warm(sluggish)
-    script = f"read go; rm {path}; touch {sluggish}/new; echo done; read stop"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen(["sh", "-c", script], **pipes) as child:
-        assert warm(sluggish).exists()
-        child.stdin.write(b"\n")
-        child.stdout.readline()
-        assert (sluggish / "new").exists()
-        time.sleep(0.1)
-        assert not path.exists()
+    assert ctypes.CDLL(None).system(f"rm {path}; touch {sluggish}/new".encode()) == 0  # Unseen.
+    assert (sluggish / "new").exists()
+    time.sleep(0.1)
+    assert not path.exists()
 
 
 def test_relative_paths_follow_chdir(sluggish, cached, monkeypatch):
@@ -127,3 +123,18 @@ def test_other_forms_of_the_call_pass_through(tree, cached):
     with pytest.raises(FileNotFoundError) as raised:
         os.stat(tree / "missing")
     assert raised.value.filename == str(tree / "missing")
+
+
+def test_a_running_child_is_seen_at_once(sluggish, cached):
+    path = warm(sluggish)
+    script = f"read go; echo more >> {path}; echo done; read stop"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(["sh", "-c", script], **pipes) as child:
+        before = os.stat(warm(sluggish)).st_size
+        child.stdin.write(b"\n")
+        child.stdout.readline()
+        assert os.path.getsize(path) == before + 5
+    served = cached.stats()["stats_read_ahead"]
+    for name in os.listdir(sluggish):
+        os.lstat(sluggish / name)
+    assert cached.stats()["stats_read_ahead"] > served

@@ -24,9 +24,18 @@ def report(finish: Callable[[], object]) -> None:
         finish()
     except OSError as error:
         _core.fail_at_exit()
-        if sys.stderr is not None:
-            for failure in getattr(error, "failures", None) or [error]:
-                print(f"briskfs: data may be lost: {failure}", file=sys.stderr, flush=True)
+        failures = getattr(error, "failures", None) or [error]
+        try:
+            sys.stderr.writelines(f"briskfs: data may be lost: {each}\n" for each in failures)
+            sys.stderr.flush()
+        except (AttributeError, OSError, ValueError):
+            return  # There is no stderr to tell, and other work is still to be finished.
+
+
+def settle_all() -> None:
+    """Before an exec, which a failure must stop."""
+    for unfinished in _unfinished.copy():
+        unfinished._settle()
 
 
 def finish_all() -> None:
@@ -67,5 +76,5 @@ class Finishing:
 
 @atexit.register
 def _at_exit() -> None:
-    _core.stop_deferring()
+    _core.allow_deferral(False)
     finish_all()

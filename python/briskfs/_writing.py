@@ -85,7 +85,7 @@ class Writer(Finishing):
         mode: int | None = None,
         mtime_ns: int | None = None,
     ) -> None:
-        """Queue one file, replacing any that is there. `drain` raises if it fails.
+        """Queue one file, overwriting any as mode "wb" would. `drain` raises if it fails.
 
         `mode` is applied exactly, whatever the umask.
         """

@@ -61,6 +61,7 @@ Ref append(PyObject* self, Arguments arguments) {
     if (appender.try_append(path.view(), data.data())) {
         return none();
     }
+    finish_closes_before_writing();
     // Data that cannot be written stays buffered for flush to report. It becomes this call's
     // problem only if that leaves no room.
     for (std::vector<Failure> stuck;; stuck = run(appender, Goal::room)) {

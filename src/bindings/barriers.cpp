@@ -70,11 +70,38 @@ std::optional<Facts> identify(PyObject* object, Follow follow, PyObject* base = 
     return facts.error ? std::nullopt : std::optional(facts.value);
 }
 
-void raise_failures(const std::function<bool(const Closer::FailedClose&)>& matches) {
-    // CloseError belongs to the main interpreter.
-    if (PyInterpreterState_Get() == PyInterpreterState_Main()) {
-        raise_any(without_gil([&] { return deferral().closer().take_failures(matches); }));
+// How a barrier treats the failed closes that it meets.
+enum class Report : std::uint8_t {
+    // For code that has nothing to do with the writer and may swallow an OSError, such as a probe
+    // that reads the file. Raised once, and kept for `drain`.
+    in_passing,
+    // Raised once. The next try goes through, as it does away with the damaged data.
+    before_discarding,
+    // Raised every time, so that no retry puts a damaged file in place.
+    before_publishing,
+};
+
+void raise_failures(Report report, const std::function<bool(const Closer::FailedClose&)>& matches) {
+    if (PyInterpreterState_Get() != PyInterpreterState_Main()) {  // Which CloseError belongs to.
+        return;
     }
+    std::vector<Failure> raised;
+    const auto review = [&](Closer::FailedClose& failed) {
+        if (!matches(failed)) {
+            return false;
+        }
+        if (report == Report::before_discarding && failed.is_delivered) {
+            return true;
+        }
+        if (report != Report::in_passing || !failed.was_shown) {
+            raised.push_back(failed.failure);
+        }
+        failed.was_shown = true;
+        failed.is_delivered = failed.is_delivered || report != Report::in_passing;
+        return false;
+    };
+    without_gil([&] { deferral().closer().review_failures(review); });
+    raise_any(raised);
 }
 
 void finish_file(FileId id) {
@@ -86,9 +113,9 @@ void finish_file(FileId id) {
     });
 }
 
-void drain_file(FileId id) {
+void drain_file(FileId id, Report report) {
     finish_file(id);
-    raise_failures([&](const Closer::FailedClose& failed) { return failed.id == id; });
+    raise_failures(report, [&](const Closer::FailedClose& failed) { return failed.id == id; });
 }
 
 // True unless the file can be found, and found to be elsewhere.
@@ -109,14 +136,28 @@ bool may_lie_below(const Closer::FailedClose& failed, FileId directory) {
     return false;
 }
 
-// Finishes the close of a file, or those below a directory, and raises if one failed.
-void drain_path(PyObject* path, Follow follow, PyObject* base = Py_None) {
-    const auto facts = deferral().is_idle() ? std::nullopt : identify(path, follow, base);
-    if (facts && platform::type_of(facts->mode) == Type::directory) {
+// Times are put back by path, so nothing may change where a path leads until they have been.
+void keep_paths_working() {
+    if (deferral().closer().is_keeping_times()) {
         finish_closes();
-        raise_failures([&](const auto& failed) { return may_lie_below(failed, facts->id); });
-    } else if (facts) {
-        drain_file(facts->id);
+    }
+}
+
+// Finishes the close of a file, or those below a directory, and raises if one failed.
+void drain_path(Report report, PyObject* path, Follow follow, PyObject* base = Py_None) {
+    const auto facts = deferral().is_idle() ? std::nullopt : identify(path, follow, base);
+    if (!facts) {
+        return;
+    }
+    const Type type = platform::type_of(facts->mode);
+    if (type == Type::directory) {
+        finish_closes();
+        raise_failures(report,
+                       [&](const auto& failed) { return may_lie_below(failed, facts->id); });
+    } else if (type == Type::symlink) {
+        keep_paths_working();
+    } else {
+        drain_file(facts->id, report);
     }
 }
 
@@ -150,7 +191,8 @@ void on_open(Event event) {
             finish_closes();
         }
         if (const auto facts = identify(event[0], Follow::yes)) {
-            drain_file(facts->id);
+            drain_file(facts->id,
+                       (flags & O_TRUNC) != 0 ? Report::before_discarding : Report::in_passing);
         }
     }
     if (is_stdio_write || (flags & (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)) != 0) {
@@ -163,20 +205,32 @@ void on_open(Event event) {
 
 void on_rename(Event event) {
     avoid_sharing_violation();
-    drain_path(event[0], Follow::no, event[2]);
-    drain_path(event[1], Follow::no, event[3]);
+    drain_path(Report::before_publishing, event[0], Follow::no, event[2]);
+    drain_path(Report::before_discarding, event[1], Follow::no, event[3]);
 }
 
-void on_link(Event event) { drain_path(event[0], Follow::yes, event[2]); }
+void on_link(Event event) {
+    drain_path(Report::before_publishing, event[0], Follow::yes, event[2]);
+}
 void on_remove(Event event) {
     avoid_sharing_violation();
-    drain_path(event[0], Follow::no, event[1]);
+    drain_path(Report::before_discarding, event[0], Follow::no, event[1]);
 }
-void on_truncate(Event event) { drain_path(event[0], Follow::yes); }
-void on_process(Event /*event*/) {
+void on_truncate(Event event) { drain_path(Report::in_passing, event[0], Follow::yes); }
+void on_process(Event /*event*/) { prepare_for_child(); }
+void on_exec(Event /*event*/) {
     avoid_sharing_violation();
     drain();
 }
+
+// Nothing retries these if they find no descriptor free.
+void on_socket(Event /*event*/) {
+    constexpr std::size_t many = 16;
+    if (deferral().kept_count() > many) {
+        finish_closes();
+    }
+}
+
 void on_installed(Event /*event*/) { is_installed = true; }
 void on_limit(Event /*event*/) { release_descriptors(); }
 
@@ -185,12 +239,12 @@ void on_listing(Event /*event*/) { close_held_files(); }
 // Win32 opens a file itself, perhaps sharing it with no writer.
 void on_native_open(Event event) {
     close_held_files();
-    drain_path(event[0], Follow::yes);
+    drain_path(Report::in_passing, event[0], Follow::yes);
 }
 
 void on_native_copy(Event event) {
     on_native_open(event);
-    drain_path(event[1], Follow::yes);
+    drain_path(Report::before_discarding, event[1], Follow::yes);
 }
 
 // The event names a file only when that is an extension module.
@@ -203,7 +257,7 @@ void on_import(Event event) {
 void on_lock(Event event) {
     if (const auto facts = identify(event[0], Follow::yes)) {
         deferral().note_lock(facts->id);
-        drain_file(facts->id);
+        drain_file(facts->id, Report::in_passing);
     }
 }
 
@@ -216,12 +270,7 @@ void on_database(Event event) {
     on_lock(event);
 }
 
-// Times are put back by path, so that path must keep working.
-void on_chdir(Event /*event*/) {
-    if (deferral().closer().is_keeping_times()) {
-        finish_closes();
-    }
-}
+void on_chdir(Event /*event*/) { keep_paths_working(); }
 
 void on_permissions(Event event) {
     if (deferral().closer().is_keeping_times()) {
@@ -305,7 +354,7 @@ constexpr std::array barriers{
     // These catch the OSError of a rename or a remove, which would swallow a failed close.
     Barrier{"shutil.move", on_rename, false},
     Barrier{"shutil.rmtree", on_remove, false},
-    Barrier{"os.exec", on_process, true},
+    Barrier{"os.exec", on_exec, true},
     Barrier{"os.fork", on_process, true},
     Barrier{"os.forkpty", on_process, true},
     Barrier{"os.posix_spawn", on_process, true},
@@ -327,6 +376,7 @@ constexpr std::array barriers{
     Barrier{"os.lockf", on_lock, false},
     Barrier{"msvcrt.locking", on_lock, false},
     Barrier{"sqlite3.connect", on_database, true},
+    Barrier{"socket.__new__", on_socket, false},
     Barrier{"resource.setrlimit", on_limit, false},
     Barrier{"resource.prlimit", on_limit, false},
     Barrier{"briskfs.shims", on_installed, false},
@@ -387,7 +437,23 @@ void finish_closes() {
 void drain() {
     if (!deferral().is_idle()) {
         finish_closes();
-        raise_failures({});
+        raise_any(deferral().closer().take_failures());
+    }
+}
+
+void prepare_for_child() {
+    avoid_sharing_violation();
+    changes::note_child();
+    deferral().distrust_open_files();  // The child may share them, and lock them.
+    if (!deferral().is_idle()) {
+        finish_closes();
+        raise_failures(Report::in_passing, [](const auto& /*failed*/) { return true; });
+    }
+}
+
+void finish_closes_before_writing() {
+    if (deferral().concerns_opens()) {
+        finish_closes();
     }
 }
 

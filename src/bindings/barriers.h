@@ -23,6 +23,12 @@ void finish_closes();
 // Waits likewise, and raises CloseError.
 void drain();
 
+// Before a process starts: waits likewise, and raises a failure once without settling it.
+void prepare_for_child();
+
+// For Appender and Writer, whose opens raise no audit event.
+void finish_closes_before_writing();
+
 // Gives up every descriptor that the shims hold, for closes and for reading ahead.
 void release_descriptors();
 

@@ -161,14 +161,14 @@ Ref walk_step(PyObject* /*module*/, Arguments arguments) {
     const Folder::Pointer folder = read_all(reader, top);
     const Ref directories(PyList_New(0));
     const Ref files(PyList_New(0));
-    const Ref links(PyList_New(0));
+    const Ref links(PySet_New(nullptr));
     for (std::size_t index = 0; index < folder->items.size(); ++index) {
         const Ref name = to_python(folder->name(index), path.is_bytes());
         Type type = folder->items[index].type;
         type = type == Type::unknown ? type_in(folder, index, Follow::no) : type;
         if (type == Type::symlink && type_in(folder, index, Follow::yes) == Type::directory) {
             type = Type::directory;
-            check(PyList_Append(links.get(), name.get()));
+            check(PySet_Add(links.get(), name.get()));
         }
         check(PyList_Append((type == Type::directory ? directories : files).get(), name.get()));
     }

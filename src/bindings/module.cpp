@@ -52,7 +52,9 @@ void bind_controls(py::module_& module) {
     module.def("release_descriptors", release_descriptors);
     module.def("owns", platform::owns);
     module.def("record_change", changes::record);
-    module.def("stop_deferring", [] { Deferral::instance().stop(); });
+    module.def("prepare_for_child", prepare_for_child);
+    module.def("distrust_open_files", [] { Deferral::instance().distrust_open_files(); });
+    module.def("allow_deferral", [](bool is_allowed) { Deferral::instance().allow(is_allowed); });
     module.def("force_deferral", [](bool is_forced) { Deferral::instance().force(is_forced); });
     module.def("fail_at_exit", fail_at_exit);
     module.def("has_lost_data", [] { return has_lost_data.load(); });

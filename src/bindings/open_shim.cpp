@@ -113,18 +113,20 @@ void hand_over(Deferral::Handle handle, bool is_append) {
     }
 }
 
-void intercept(PyObject* raw, const PathArgument& path, const Facts& facts, Instant opened,
+void intercept(PyObject* raw, const PathArgument& path, const Facts& facts, Instant kept_since,
                bool is_append) {
     raw_file::intercept_close(raw, [name = Path(path.view()), as_bytes = path.is_bytes(), facts,
-                                    opened, is_append](platform::File file) mutable {
-        hand_over({{std::move(file), facts, std::move(name), as_bytes}, opened}, is_append);
+                                    generation = Deferral::instance().generation(), kept_since,
+                                    is_append](platform::File file) mutable {
+        hand_over({{std::move(file), facts, std::move(name), as_bytes}, generation, kept_since},
+                  is_append);
     });
 }
 
 // The raw file from a kept handle, if there is one for what the path names now.
 Ref reuse(const PathArgument& path, Facts& facts) {
     Deferral& deferral = Deferral::instance();
-    if (!deferral.keeps_any() || !raw_file::can_adopt()) {
+    if (deferral.kept_count() == 0 || !raw_file::can_adopt()) {
         return {};
     }
     auto handle = without_gil([&] { return deferral.reuse(path.c_str()); });
@@ -140,7 +142,7 @@ Ref reuse(const PathArgument& path, Facts& facts) {
         throw;
     }
     facts = handle->closing.facts;
-    intercept(raw.get(), path, facts, handle->opened, true);
+    intercept(raw.get(), path, facts, handle->kept_since, true);
     counters::count(counters::opens_reused);
     return raw;
 }
@@ -159,6 +161,12 @@ Ref open_raw(const Request& request, const PathArgument& path, Facts& facts) {
         return raw;
     }
     facts = examined.value;
+    if (facts.size == 0 && !Deferral::instance().closer().is_idle()) {
+        // A new file may have been given the inode of a damaged one that another process removed.
+        Deferral::instance().closer().review_failures([&](const Closer::FailedClose& failed) {
+            return failed.is_delivered && failed.id == facts.id;
+        });
+    }
     if (request.is_append()) {
         append_open_flags = last_open_flags();
         raw_file::learn_append_state(raw.get());

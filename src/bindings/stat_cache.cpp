@@ -16,7 +16,7 @@ using CacheBox = Box<StatCache>;
 
 StatCache::Answer ask(PyObject* self, const PathArgument& path, Follow follow, bool needs_stat) {
     StatCache::Answer answer;
-    StatCache::Question question{path.view(), follow, needs_stat};
+    StatCache::Question question{path.view(), path.view(), follow, needs_stat};
     platform::Result<Path> absolute;
     if (!platform::is_absolute(path.view())) {
         absolute = absolute_path(path.view());

@@ -3,6 +3,7 @@
 #include "bindings/paths.h"
 #include "bindings/shim.h"
 #include "bindings/stat_result.h"
+#include "core/changes.h"
 #include "core/deferral.h"
 #include "core/read_ahead.h"
 
@@ -33,7 +34,8 @@ Ref cached_stat(PyObject* argument, Follow follow) {
 }
 
 Ref handle(PyObject* original, Arguments arguments, Follow usual) {
-    const bool uses_cache = is_stat_cache_on.load(std::memory_order_relaxed);
+    const bool uses_cache =
+        is_stat_cache_on.load(std::memory_order_relaxed) && !changes::has_running_child();
     if (!uses_cache && !Deferral::instance().concerns_stats()) {
         return Ref(try_call(original, arguments));
     }

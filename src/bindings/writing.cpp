@@ -67,6 +67,7 @@ void write(Writer& writer, py::handle name, py::handle bytes, std::optional<std:
     if (modified) {
         request.modified = {modified->first, modified->second};
     }
+    finish_closes_before_writing();
     const Writer::Outcome outcome = writer.try_write(request);
     if (outcome == Writer::Outcome::refused) {
         raise_any({writer.refusal(request)});

@@ -12,6 +12,15 @@ std::size_t default_max_open() {
     return std::clamp<std::size_t>(platform::descriptor_limit() / 4, 1, 512);
 }
 
+// The working directory's own path may be closed to this user, or too long to use.
+OpenedFile open_unconfined(const AppendPath& path, Access access) {
+    OpenedFile opened = open_making_parents(path.path, access);
+    const bool retries = opened.error &&
+                         platform::cause_of(opened.error) != platform::Cause::not_found &&
+                         path.shown != path.path && absolute_path(path.shown).value == path.path;
+    return retries ? open_making_parents(path.shown, access) : std::move(opened);
+}
+
 }  // namespace
 
 AppendHandles::AppendHandles(std::optional<Root> root, std::size_t max_open)
@@ -70,7 +79,7 @@ OpenedFile AppendHandles::open(const AppendPath& path, Access access) {
         ++open_;
     }
     const auto attempt = [&] {
-        return root_ ? root_->open_file(path.path, access) : open_making_parents(path.path, access);
+        return root_ ? root_->open_file(path.path, access) : open_unconfined(path, access);
     };
     OpenedFile opened = attempt();
     if (platform::cause_of(opened.error) == platform::Cause::no_descriptors) {
@@ -92,10 +101,10 @@ OpenedFile AppendHandles::open(const AppendPath& path, Access access) {
 
 std::optional<Failure> AppendHandles::acquire(AppendPath& path, Access access) {
     if (pin(path)) {
-        const platform::Directory here;
         const auto now =
-            (root_ ? root_->directory() : here)
-                .examine(path.path.c_str(), platform::Follow::yes, platform::Detail::ownership);
+            root_ ? root_->examine(path.path)
+                  : platform::Directory().examine(path.path.c_str(), platform::Follow::yes,
+                                                  platform::Detail::ownership);
         if (!now.error && now.value.id == path.facts.id) {
             return std::nullopt;
         }

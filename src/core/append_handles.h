@@ -12,6 +12,7 @@ struct AppendPath {
     Path path;  // Relative to the root if there is one, and otherwise absolute.
     Path shown;
     bool as_bytes = false;
+    std::size_t name_hash = 0;
     AppendBuffer* buffer = nullptr;  // Set while data waits for it.
 
     platform::File file;

@@ -15,6 +15,11 @@ constexpr Duration warm_write = 15us;
 constexpr std::size_t largest_write = std::size_t{1} << 20U;  // Between looks at the deadline.
 constexpr std::size_t most_paths = 65536;                     // Remembered only for `sync`.
 
+// The file, and also its name: a buffer from before a rotation will go to the new file too.
+std::array<platform::FileId, 2> keys_of(const AppendPath& path) {
+    return {path.facts.id, platform::FileId{UINT64_MAX, path.name_hash}};
+}
+
 }  // namespace
 
 Appender::Appender(std::optional<Root> root, std::size_t max_open, std::size_t max_buffered)
@@ -33,6 +38,15 @@ platform::Result<PathView> Appender::key_for(PathView path) {
     auto absolute = absolute_path(path);
     absolute_ = std::move(absolute.value);
     return {absolute_, absolute.error};
+}
+
+AppendBuffer* Appender::buffer_for(const AppendPath& path) const {
+    for (const platform::FileId& key : keys_of(path)) {
+        if (const auto found = buffer_of_.find(key); found != buffer_of_.end()) {
+            return found->second;
+        }
+    }
+    return nullptr;
 }
 
 void Appender::add(AppendPath& path, std::string_view data) {
@@ -83,7 +97,10 @@ Appender::Outcome Appender::append(PathView spelling, bool as_bytes, std::string
             failure.as_bytes = as_bytes;
             return Outcome::failed;
         }
-        found = paths_.emplace(key.value, AppendPath{*confined, std::move(shown), as_bytes}).first;
+        found = paths_
+                    .emplace(key.value, AppendPath{*confined, std::move(shown), as_bytes,
+                                                   lexical_hash(*confined)})
+                    .first;
     }
     AppendPath& path = found->second;
     if (path.buffer == nullptr) {
@@ -94,7 +111,7 @@ Appender::Outcome Appender::append(PathView spelling, bool as_bytes, std::string
         handles_.release(path);
     }
     if (is_oversized) {  // It goes straight from the caller's memory, after all that came before.
-        if (path.buffer != nullptr || buffer_of_.contains(path.facts.id)) {
+        if (path.buffer != nullptr || buffer_for(path) != nullptr) {
             return Outcome::full;
         }
         auto failed = write(path, data, Deadline::max());
@@ -102,14 +119,18 @@ Appender::Outcome Appender::append(PathView spelling, bool as_bytes, std::string
         return failed ? Outcome::failed : Outcome::accepted;
     }
     if (path.buffer == nullptr) {
-        AppendBuffer*& shared = buffer_of_[path.facts.id];
+        AppendBuffer* shared = buffer_for(path);
         if (shared == nullptr) {
             shared = buffers_.emplace_back(std::make_unique<AppendBuffer>()).get();
-            shared->id = path.facts.id;
             shared->serial = ++serial_;
-            shared->cost = sizeof(AppendBuffer) + sizeof(AppendPath);
-            buffered_ += shared->cost;
         }
+        for (const platform::FileId& key : keys_of(path)) {
+            if (buffer_of_.emplace(key, shared).second) {
+                shared->keys.push_back(key);
+            }
+        }
+        shared->cost += sizeof(AppendBuffer) + sizeof(AppendPath);
+        buffered_ += sizeof(AppendBuffer) + sizeof(AppendPath);
         path.buffer = shared;
     }
     add(path, data);
@@ -222,7 +243,9 @@ void Appender::discard(AppendBuffer& buffer) {
     }
     buffer.runs.clear();
     buffered_ -= buffer.cost;
-    buffer_of_.erase(buffer.id);
+    for (const platform::FileId& key : buffer.keys) {
+        buffer_of_.erase(key);
+    }
 }
 
 void Appender::discard_all() {

@@ -20,7 +20,7 @@ struct AppendBuffer {
         AppendPath* path;
         std::size_t end;  // In `data`.
     };
-    platform::FileId id;
+    std::vector<platform::FileId> keys;  // Under which it is found.
     std::uint64_t serial = 0;
     std::string data;
     std::vector<Run> runs;
@@ -58,6 +58,7 @@ public:
 
 private:
     [[nodiscard]] platform::Result<PathView> key_for(PathView path);
+    [[nodiscard]] AppendBuffer* buffer_for(const AppendPath& path) const;
     void add(AppendPath& path, std::string_view data);
     bool write_buffers(Deadline deadline, Operation& operation);
     void write(AppendBuffer& buffer, Deadline deadline);

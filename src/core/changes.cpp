@@ -15,6 +15,8 @@ constexpr std::uint32_t remembered_names = 256;
 std::atomic<std::uint64_t> current_epoch{1};
 std::atomic<int> unsettled_threads{0};
 std::atomic<Instant> last_announcement{};
+std::atomic<bool> may_have_child{false};
+std::atomic<std::uint64_t> child_checked_at{0};
 
 struct Announcement {
     bool is_open = false;
@@ -58,6 +60,19 @@ bool are_settled() {
     }
     settle();
     return unsettled_threads == 0 || Clock::now() - last_announcement.load() > longest_change;
+}
+
+void note_child() {
+    child_checked_at = 0;
+    may_have_child = true;
+}
+
+bool has_running_child() {
+    // Starting a child and waiting for one both begin a new epoch.
+    if (may_have_child && are_settled() && child_checked_at.exchange(epoch()) != epoch()) {
+        may_have_child = platform::has_children();
+    }
+    return may_have_child;
 }
 
 void note_opened_for_writing(PathView name) {

@@ -21,6 +21,10 @@ void settle();
 // Settles this thread's change, and says whether no other thread has one under way.
 bool are_settled();
 
+// A child that was started may change files and say so through a pipe, unseen by any hook.
+void note_child();
+bool has_running_child();
+
 // Writes through a descriptor go unseen, so the names lately opened for writing are always
 // statted afresh, in whichever directory. Other names may be taken for one of them.
 void note_opened_for_writing(PathView name);

@@ -180,17 +180,20 @@ bool Closer::keep_times(FileId id, const std::optional<Times>& times) {
     return true;
 }
 
-std::vector<Failure> Closer::take_failures(const std::function<bool(const FailedClose&)>& matches) {
+std::vector<Failure> Closer::take_failures() {
     std::vector<Failure> taken;
-    const std::lock_guard lock(mutex_);
-    unfinished_ -= std::erase_if(failures_, [&](const FailedClose& failed) {
-        const bool is_taken = !matches || matches(failed);
-        if (is_taken) {
-            taken.push_back(failed.failure);
+    review_failures([&](FailedClose& failed) {
+        if (!failed.is_delivered) {
+            taken.push_back(std::move(failed.failure));
         }
-        return is_taken;
+        return true;
     });
     return taken;
+}
+
+void Closer::review_failures(const std::function<bool(FailedClose&)>& review) {
+    const std::lock_guard lock(mutex_);
+    unfinished_ -= failures_.remove_if(review);
 }
 
 }  // namespace briskfs

@@ -28,6 +28,8 @@ public:
     struct FailedClose {
         Failure failure;
         platform::FileId id;
+        bool was_shown = false;     // Raised somewhere that may have swallowed it.
+        bool is_delivered = false;  // Kept only so that the file is not renamed into place.
     };
     using Observer = std::function<void(const platform::Facts&, Duration)>;
 
@@ -56,9 +58,11 @@ public:
     // close instead.
     bool keep_times(platform::FileId id, const std::optional<Times>& times);
 
-    // Hands over the failures that `matches`, or all of them.
-    [[nodiscard]] std::vector<Failure>
-    take_failures(const std::function<bool(const FailedClose&)>& matches = {});
+    // Hands over the failures that have not been delivered, and forgets all.
+    [[nodiscard]] std::vector<Failure> take_failures();
+
+    // Calls `review` on each failure, and forgets those for which it returns true.
+    void review_failures(const std::function<bool(FailedClose&)>& review);
 
     [[nodiscard]] bool is_pending(platform::FileId id);
     [[nodiscard]] bool is_idle() const { return unfinished_ == 0; }  // And without failures.
@@ -90,7 +94,7 @@ private:
     std::list<Job> jobs_;  // In order, so the started ones come first.
     std::size_t queued_ = 0;
     std::uint64_t submitted_ = 0;
-    std::vector<FailedClose> failures_;
+    std::list<FailedClose> failures_;
     Pool pool_;
     ForkHook fork_hook_;
     Holder holder_{[this] { finish_submitted(); }};

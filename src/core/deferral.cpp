@@ -32,10 +32,14 @@ Deferral::Deferral()
     : closer_(
           Pool::automatic, 0,
           [this](const Facts& facts, Duration elapsed) { mounts_.observe(facts.mount, elapsed); }),
-      timer_([this] { return expire(); }, 2, idle_life), fork_hook_({.finish = [this] {
-          release();
-          run_to_end([&](Deadline soon) { return closer_.finish(soon, UINT64_MAX); });
-      }}) {}
+      timer_([this] { return expire(); }, 2, idle_life),
+      fork_hook_({.finish =
+                      [this] {
+                          release();
+                          run_to_end(
+                              [&](Deadline soon) { return closer_.finish(soon, UINT64_MAX); });
+                      },
+                  .in_child = [this] { allow(false); }}) {}
 
 Deferral::Closed Deferral::close(Handle handle, bool is_append) {
     ClosingFile& closing = handle.closing;
@@ -43,18 +47,21 @@ Deferral::Closed Deferral::close(Handle handle, bool is_append) {
     const Mounts::Traits mount = mounts_.traits(closing, now);
     const bool is_slow = mount.is_slow || is_forced_;
     const bool is_repeat = is_append && was_appended_lately(closing.facts.id);
+    bool may_wait = (is_slow || is_repeat) && mount.stores_data && is_allowed_ &&
+                    handle.generation == generation_ && !is_locked(closing);
     // Descriptors are numbered from the lowest free one, so a high one means that few are left.
-    const bool may_wait =
-        (is_slow || is_repeat) && mount.stores_data && !is_stopped_ && !is_locked(closing) &&
-        closing.file.descriptor() > 2 &&
-        static_cast<std::size_t>(closing.file.descriptor()) < platform::descriptor_limit() / 2 &&
-        is_unchanged(closing);
+    const std::size_t limit = may_wait ? platform::descriptor_limit() : 0;
+    const auto descriptor = static_cast<std::size_t>(closing.file.descriptor());
+    may_wait = may_wait && descriptor > 2 && descriptor < limit / 2 && is_unchanged(closing);
     if (may_wait && mount.stamps == Stamps::unknown && !is_forced_) {
-        counters::count(counters::closes_inline);
-        const bool was_written = closing.file.position().value > 0;
-        return {mounts_.close_probing(closing, was_written)};
+        if (closing.file.position().value > closing.facts.size) {  // So it was surely written.
+            counters::count(counters::closes_inline);
+            return {mounts_.close_probing(closing)};
+        }
+        may_wait = false;
     }
-    if (may_wait && is_repeat && mount.stamps == Stamps::no && keep(handle, mount.is_local, now)) {
+    if (may_wait && is_repeat && mount.stamps == Stamps::no &&
+        keep(handle, mount.is_local, std::min(most_kept, limit / 8), now)) {
         counters::count(counters::closes_kept_open);
         return {};
     }
@@ -83,14 +90,14 @@ bool Deferral::was_appended_lately(FileId id) {
     return false;
 }
 
-bool Deferral::keep(Handle& handle, bool is_local, Instant now) {
-    if (handle.opened == Instant{}) {
-        handle.opened = now;
+bool Deferral::keep(Handle& handle, bool is_local, std::size_t most, Instant now) {
+    if (handle.kept_since == Instant{}) {
+        handle.kept_since = now;
     }
     const FileId id = handle.closing.facts.id;
     const std::lock_guard lock(mutex_);
     // When full it keeps what it has: evicting would make a cycle of one file too many miss always.
-    if (now - handle.opened > longest_life || kept_.size() >= most_kept || kept_.contains(id)) {
+    if (now - handle.kept_since > longest_life || kept_.size() >= most || kept_.contains(id)) {
         return false;
     }
     is_timer_set_ = is_timer_set_ || timer_.wake_at(now + idle_life);
@@ -201,6 +208,13 @@ void Deferral::note_lock(PathView name) {
 }
 
 bool Deferral::is_locked(const ClosingFile& closing) {
+    // SQLite's ATTACH opens and locks a database with no audit event.
+    static const std::array suffixes{ascii_path(".db"), ascii_path(".sqlite"),
+                                     ascii_path(".sqlite3")};
+    if (std::ranges::any_of(suffixes,
+                            [&](const Path& end) { return closing.path.ends_with(end); })) {
+        return true;
+    }
     const std::lock_guard lock(mutex_);
     return locked_[FileIdHash{}(closing.facts.id) % locked_.size()] ||
            locked_[PathHash{}(split(closing.path).name) % locked_.size()];
@@ -209,6 +223,8 @@ bool Deferral::is_locked(const ClosingFile& closing) {
 void Deferral::force(bool is_forced) {
     is_forced_ = is_forced;
     mounts_.forget();
+    const std::lock_guard lock(mutex_);
+    locked_.reset();
 }
 
 }  // namespace briskfs

@@ -14,7 +14,8 @@ public:
 
     struct Handle {
         ClosingFile closing;
-        Instant opened;  // Set once the handle has been kept.
+        std::uint64_t generation = 0;  // When it was opened.
+        Instant kept_since{};
     };
     struct Closed {
         platform::Error error;      // Of a close that ran at once.
@@ -29,7 +30,7 @@ public:
     // they were. If it is not used after all, it goes to `give_up`.
     [[nodiscard]] std::optional<Handle> reuse(const Char* path);
     void give_up(Handle handle);
-    [[nodiscard]] bool keeps_any() const { return kept_count_ > 0; }
+    [[nodiscard]] std::size_t kept_count() const { return kept_count_; }
 
     // ---- Barriers ----
 
@@ -60,8 +61,13 @@ public:
     // Treats every mount as slow, for tests. Either way, forgets what was learnt.
     void force(bool is_forced);
 
-    // Closes everything inline from now on, because the process is exiting.
-    void stop() { is_stopped_ = true; }
+    // While it is not allowed, every close runs inline. It is not while the process exits, nor in
+    // a forked child, which may be killed as soon as it has told its parent that it is done.
+    void allow(bool is_allowed) { is_allowed_ = is_allowed; }
+
+    // The files that are open now will close inline: something unseen may be done to them.
+    void distrust_open_files() { ++generation_; }
+    [[nodiscard]] std::uint64_t generation() const { return generation_; }
 
 private:
     struct Kept {
@@ -72,7 +78,7 @@ private:
     using KeptMap = std::unordered_map<platform::FileId, Kept, FileIdHash>;
 
     Deferral();
-    bool keep(Handle& handle, bool is_local, Instant now);
+    bool keep(Handle& handle, bool is_local, std::size_t most, Instant now);
     Handle take(KeptMap::iterator kept);
     void hand_over(KeptMap::iterator kept);
     bool expire();
@@ -80,7 +86,8 @@ private:
     bool was_appended_lately(platform::FileId id);
 
     std::atomic<bool> is_forced_{false};
-    std::atomic<bool> is_stopped_{false};
+    std::atomic<bool> is_allowed_{true};
+    std::atomic<std::uint64_t> generation_{0};
     std::atomic<bool> has_stamping_{false};
     std::atomic<std::size_t> kept_count_{0};
     std::atomic<std::size_t> kept_remote_{0};

@@ -56,7 +56,7 @@ void Mounts::observe(std::uint64_t mount, Duration elapsed) {
     }
 }
 
-platform::Error Mounts::close_probing(ClosingFile& closing, bool was_written) {
+platform::Error Mounts::close_probing(ClosingFile& closing) {
     // A network filesystem writes the data back here rather than in the close, so it counts too.
     const Instant started = Clock::now();
     const auto before = platform::examine(closing.file.descriptor(), Detail::fresh_times);
@@ -74,7 +74,7 @@ platform::Error Mounts::close_probing(ClosingFile& closing, bool was_written) {
     Mount& mount = mounts_[closing.facts.mount];
     if (is_same && after.value.modified != before.value.modified) {
         mount.traits.stamps = Stamps::yes;
-    } else if (is_same && was_written && before.value.modified.nanoseconds != 0) {
+    } else if (is_same && before.value.modified.nanoseconds != 0) {
         mount.traits.stamps = Stamps::no;
     } else if (++mount.failed_probes >= most_probes) {
         mount.traits.stamps = Stamps::yes;  // The safe guess, as for times in whole seconds.

@@ -24,8 +24,8 @@ public:
     [[nodiscard]] Stamps stamps(std::uint64_t mount);
     void observe(std::uint64_t mount, Duration elapsed);
 
-    // Closes the file on this thread, and finds out whether that stamps it. Takes some 10 ms more.
-    [[nodiscard]] platform::Error close_probing(ClosingFile& closing, bool was_written);
+    // Closes a written file on this thread, and finds out whether that stamps it. Adds some 10 ms.
+    [[nodiscard]] platform::Error close_probing(ClosingFile& closing);
 
     void forget();
 

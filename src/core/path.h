@@ -105,6 +105,19 @@ struct PathHash {
     std::size_t operator()(PathView path) const { return std::hash<PathView>{}(path); }
 };
 
+// Equal for spellings that differ in ".", "..", separators or ASCII case, and rarely for others.
+inline std::size_t lexical_hash(PathView path) {
+    std::vector<std::size_t> hashes{0};
+    for (const PathView name : components(path)) {
+        if (!is_dot_dot(name)) {
+            hashes.push_back((hashes.back() * 31) + PathHash{}(fold_case(name)));
+        } else if (hashes.size() > 1) {
+            hashes.pop_back();
+        }
+    }
+    return hashes.back();
+}
+
 // A map that can be searched with a view.
 template <typename Value>
 using PathMap = std::unordered_map<Path, Value, PathHash, std::equal_to<>>;

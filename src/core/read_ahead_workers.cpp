@@ -3,6 +3,7 @@
 
 namespace briskfs {
 
+using platform::Detail;
 using platform::Directory;
 using platform::Follow;
 using platform::Purpose;
@@ -14,7 +15,7 @@ constexpr std::size_t largest_folder = 4096;  // Entries. The caller lists a lar
 Folder::Pointer list(Forecast::Item& item, Directory& directory) {
     const Path path = item.prefix.substr(0, item.prefix.size() - 1);
     // Looking first keeps it from opening, and so perhaps mounting, another filesystem.
-    const auto facts = Directory().examine(path.c_str(), Follow::no, platform::Detail::times);
+    const auto facts = Directory().examine(path.c_str(), Follow::no, Detail::identity);
     if (facts.error || facts.value.mount != item.mount) {
         return nullptr;
     }
@@ -23,11 +24,12 @@ Folder::Pointer list(Forecast::Item& item, Directory& directory) {
         return nullptr;
     }
     directory = std::move(opened.value);
+    const auto version = directory.examine(Detail::times);
     auto folder = std::make_shared<Folder>();
     folder->prefix = item.prefix;
     const auto more = folder->read(directory, largest_folder);
-    item.version = facts.value;
-    return more.error || more.value ? nullptr : folder;
+    item.version = version.value;
+    return version.error || more.error || more.value ? nullptr : folder;
 }
 
 }  // namespace
@@ -108,12 +110,23 @@ bool ReadAhead::list_next(Lock& lock) {
 
 void ReadAhead::run_stats(const Job& job, const Directory& directory) {
     StatBlock& block = *job.block;
+    // The lstat of a mount point is answered by the mounted filesystem, which may never answer.
+    std::optional<std::uint64_t> mount;
+    const auto is_mount_point = [&](std::size_t index) {
+        const platform::Type type = job.folder->items[index].type;
+        if (type != platform::Type::directory && type != platform::Type::unknown) {
+            return false;
+        }
+        mount = mount ? *mount : directory.examine(Detail::identity).value.mount;
+        return directory.examine(job.folder->name(index).data(), Follow::no, Detail::identity)
+                   .value.mount != *mount;
+    };
     pool_.run_slice(block.cursor, block.order.size(), [&](std::size_t position) {
         const std::size_t index = block.order[position];
         StatBlock::Slot& slot = block.slots[index - block.begin];
         auto expected = StatBlock::State::waiting;
         if (slot.state.compare_exchange_strong(expected, StatBlock::State::claimed) &&
-            !job.folder->stat(directory, index, slot.stat)) {
+            !is_mount_point(index) && !job.folder->stat(directory, index, slot.stat)) {
             slot.time = Clock::now();
             slot.state.store(StatBlock::State::ready, std::memory_order_release);
         }

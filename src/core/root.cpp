@@ -15,6 +15,7 @@ using platform::Purpose;
 namespace {
 
 constexpr int most_links = 40;
+constexpr int most_restarts = 64;  // One for each "..".
 
 Error make_directory(const Directory& parent, const Char* name) {
     const Error error = parent.make_directory(name);
@@ -100,12 +101,12 @@ Error Root::open(const Path& path) {
     if (opened.error) {
         return opened.error;
     }
-    auto real = platform::real_path(path.c_str());
+    auto real = platform::real_path(path.c_str());  // Fails if an ancestor is closed to this user.
     directory_ = std::move(opened.value);
     path_ = path;
-    real_path_ = std::move(real.value);
     absolute_path_ = absolute_path(path).value;
-    return real.error;
+    real_path_ = real.error ? absolute_path_ : std::move(real.value);
+    return {};
 }
 
 Path Root::shown(PathView path) const { return starts_anew(path) ? Path(path) : join(path_, path); }
@@ -116,7 +117,7 @@ std::optional<std::vector<PathView>> Root::names_from_root(PathView path) const 
         const auto strip = [&](const Path& root) {
             const std::vector<PathView> start = components(root);
             const auto [unmatched, rest] = std::ranges::mismatch(start, names, is_same_name);
-            if (unmatched == start.end()) {
+            if (!root.empty() && unmatched == start.end()) {
                 names.erase(names.begin(), rest);
                 return true;
             }
@@ -154,6 +155,16 @@ std::optional<Path> Root::confine(PathView path) const {
     return relative;
 }
 
+platform::Result<platform::Facts> Root::examine(const Path& relative) const {
+    if (const PathView prefix = split(relative).prefix; !prefix.empty()) {
+        const auto parent = directory_.open_without_links(Path(prefix).c_str());
+        if (cause_of(parent.error) == Cause::link) {
+            return {{}, parent.error};
+        }
+    }
+    return directory_.examine(relative.c_str(), Follow::no, platform::Detail::ownership);
+}
+
 OpenedFile Root::open_file(const Path& relative, Access access) const {
     OpenedFile opened;
     const auto [prefix, name] = split(relative);
@@ -184,12 +195,16 @@ void Root::walk(const Path& relative, Access access, OpenedFile& opened) const {
     std::deque<Path> ahead(all.begin(), all.end());
     std::vector<Path> behind;  // Real directories, from the root to `opened.parent`.
     opened.parent.reset();
-    for (int links = 0; !ahead.empty();) {
+    for (int links = 0, restarts = 0; !ahead.empty();) {
         opened.name = std::move(ahead.front());
         ahead.pop_front();
         if (is_dot_dot(opened.name)) {  // The real ".." may be elsewhere by now, so start over.
             if (behind.empty()) {
                 refuse(opened, Failure::Kind::escape);
+                return;
+            }
+            if (++restarts > most_restarts) {
+                opened.error = platform::error_for(Cause::link);
                 return;
             }
             ahead.insert(ahead.begin(), behind.begin(), behind.end() - 1);

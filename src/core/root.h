@@ -44,6 +44,9 @@ public:
     // Takes a result of `confine`. Makes missing parents as `open_making_parents` does.
     [[nodiscard]] OpenedFile open_file(const Path& relative, platform::Access access) const;
 
+    // What a result of `confine` names. It may fail where a link is on the way.
+    platform::Result<platform::Facts> examine(const Path& relative) const;
+
 private:
     [[nodiscard]] std::optional<std::vector<PathView>> names_from_root(PathView path) const;
     void walk(const Path& relative, platform::Access access, OpenedFile& opened) const;

@@ -156,8 +156,8 @@ bool StatCache::peek(const Question& question, Answer& answer) {
 }
 
 void StatCache::look_up(const Question& question, Answer& answer) {
-    const Path path(question.path);
-    const auto [prefix, name] = split(path);
+    const Path path(question.spelling);
+    const auto [prefix, name] = split(question.path);
     Lock lock(mutex_);
     const Tick tick = tick_;
     lock.unlock();
@@ -176,7 +176,8 @@ void StatCache::look_up(const Question& question, Answer& answer) {
 
     lock.lock();
     // Without permission to search it, a directory's listing says nothing about what stat gives.
-    if (tick != tick_ || (link.error && !is_missing(link.error))) {
+    if (tick != tick_ || absolute_path(path).value != question.path ||
+        (link.error && !is_missing(link.error))) {
         return;
     }
     Folder& folder = folder_for(prefix);

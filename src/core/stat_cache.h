@@ -16,7 +16,8 @@ namespace briskfs {
 class StatCache {
 public:
     struct Question {
-        PathView path;  // Absolute.
+        PathView path;      // Absolute, as the key.
+        PathView spelling;  // For system calls, since the absolute path may be closed to this user.
         platform::Follow follow = platform::Follow::yes;
         bool needs_stat = true;  // Otherwise the type is enough.
     };

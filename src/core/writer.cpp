@@ -12,26 +12,15 @@ constexpr Duration warm_file = 30us;
 constexpr std::size_t job_overhead = 256;
 constexpr std::size_t largest_write = std::size_t{1} << 20U;  // Between looks at the deadline.
 
-// Ignores ASCII case, which some filesystems do too. A false match only costs parallelism.
-std::size_t key_of(PathView relative) {
-    std::vector<std::size_t> hashes{0};
-    for (const PathView name : components(relative)) {
-        if (is_dot_dot(name)) {
-            hashes.pop_back();
-        } else {
-            hashes.push_back((hashes.back() * 31) + PathHash{}(fold_case(name)));
-        }
-    }
-    return hashes.back();
-}
+constexpr std::uint32_t set_id_bits = 06000;
 
 }  // namespace
 
 Writer::Writer(Root root, std::size_t threads, std::size_t max_buffered)
     : root_(std::move(root)), max_buffered_(threads == 1 ? 0 : max_buffered),
       pool_([this] { return step(); }, threads, warm_file),
-      // The parent will write what is queued.
-      fork_hook_({.in_child = [this] { forget_all(); }}) {}
+      fork_hook_(
+          {.finish = [this] { finish_before_fork(); }, .in_child = [this] { forget_all(); }}) {}
 
 Writer::~Writer() {
     run_to_end([&](Deadline soon) { return finish(soon, UINT64_MAX); });
@@ -46,7 +35,7 @@ std::optional<Writer::Job> Writer::job_for(const Request& request) const {
     if (!relative) {
         return std::nullopt;
     }
-    const std::size_t key = key_of(*relative);
+    const std::size_t key = lexical_hash(*relative);
     return Job{std::move(*relative), request.as_bytes, {}, request.mode, request.modified, key};
 }
 
@@ -107,13 +96,14 @@ bool Writer::step() {
         turns_.push_back(&lane);
     }
     const std::size_t queued = --queued_;
+    ++running_;
     lock.unlock();
     if (queued > 0) {
         pool_.wake(queued);
     }
 
     const Instant started = Clock::now();
-    OpenedFile opened = root_.open_file(job.relative, Access::overwrite);
+    OpenedFile opened = open(job);
     std::string_view data = job.data;
     opened.error = opened.error ? opened.error : opened.file.write(data);
     complete(job, opened);
@@ -123,8 +113,16 @@ bool Writer::step() {
     return true;
 }
 
+OpenedFile Writer::open(const Job& job) const {
+    OpenedFile opened = root_.open_file(job.relative, Access::overwrite);
+    if (!opened.error && job.mode) {  // Before the data, which may be a secret.
+        opened.error = opened.file.set_mode(*job.mode & ~set_id_bits);
+    }
+    return opened;
+}
+
 void Writer::complete(const Job& job, OpenedFile& opened) {
-    if (!opened.error && job.mode) {  // After the data, because a write clears the set-id bits.
+    if (!opened.error && job.mode && (*job.mode & set_id_bits) != 0) {  // A write clears these.
         opened.error = opened.file.set_mode(*job.mode);
     }
     if (const platform::Error error = opened.file.close(); error && !opened.error) {
@@ -146,6 +144,7 @@ void Writer::complete(const Job& job, OpenedFile& opened) {
 void Writer::retire(const Job& job) {
     const std::lock_guard lock(mutex_);
     buffered_ -= job.cost;
+    running_ -= job.cost > 0 ? 1 : 0;  // A file written directly costs nothing, and never queued.
     if (--unfinished_[job.ticket] == 0) {
         unfinished_.erase(job.ticket);
     }
@@ -191,6 +190,11 @@ std::vector<Failure> Writer::take_failures() {
     return std::exchange(failures_, {});
 }
 
+// A fork ends the threads. Only what waits behind another thread's large file is left over.
+void Writer::finish_before_fork() {
+    run_to_end([&](Deadline soon) { return wait(soon, [&] { return queued_ + running_ == 0; }); });
+}
+
 void Writer::forget_all() {
     turns_.clear();
     lanes_.clear();
@@ -231,7 +235,7 @@ bool Writer::SlowWrite::write_directly(Deadline deadline) {
         if (!job || !writer_.wait(deadline, claim)) {
             return !job;
         }
-        opened_ = writer_.root_.open_file(job->relative, Access::overwrite);
+        opened_ = writer_.open(*job);
         job_ = std::move(job);
     }
     while (!opened_.error && !request_.data.empty()) {

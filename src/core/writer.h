@@ -56,9 +56,11 @@ private:
     [[nodiscard]] static std::size_t cost_of(const Request& request);
     void enqueue(Job job);
     bool step();
+    [[nodiscard]] OpenedFile open(const Job& job) const;
     void complete(const Job& job, OpenedFile& opened);
     void retire(const Job& job);
     template <typename Done> bool wait(Deadline deadline, Done done);
+    void finish_before_fork();
     void forget_all();
 
     const Root root_;
@@ -74,6 +76,7 @@ private:
     std::map<std::uint64_t, std::size_t> unfinished_;  // By ticket.
     std::uint64_t ticket_ = 0;
     std::size_t queued_ = 0;
+    std::size_t running_ = 0;
     std::size_t buffered_ = 0;
     std::vector<Failure> failures_;
     Pool pool_;

@@ -25,7 +25,9 @@ inline constexpr bool is_windows = false;
 using Path = std::basic_string<Char>;
 using PathView = std::basic_string_view<Char>;
 
-constexpr bool is_separator(Char character) { return character == '/' || character == separator; }
+constexpr bool is_separator(Char character) {
+    return character == '/' || (is_windows && character == '\\');
+}
 
 // Whether `path` means the same in every working directory.
 bool is_absolute(PathView path);
@@ -149,6 +151,7 @@ struct Facts {
     std::uint32_t user = 0;
     std::uint32_t group = 0;
     std::uint32_t block_size = 0;
+    std::int64_t size = 0;  // As last known, if `Detail::identity` was asked for.
     Time modified{};
     Time changed{};
 };
@@ -310,6 +313,9 @@ Path environment(const Char* name);  // Empty if unset.
 std::size_t descriptor_limit();
 std::size_t processor_count();  // Those that this process may run on.
 void sync_everything();
+
+// Whether a child process has yet to be waited for. False where the OS cannot tell.
+bool has_children();
 
 // Calls the handlers around every fork, where there is such a thing.
 void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)());

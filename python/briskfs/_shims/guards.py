@@ -23,6 +23,9 @@ _RELEASING = (
     *("setuid", "seteuid", "setreuid", "setresuid", "setgid", "setegid", "setregid", "setresgid"),
 )
 
+# These change an open file in a way that the next user of a kept handle must not inherit.
+_ALTERING = ("set_inheritable", "set_blocking")
+
 # These fail when the process is out of descriptors, which the shims may be the cause of.
 _OPENING = ("open", "pipe", "pipe2", "dup")
 
@@ -66,6 +69,10 @@ def guards() -> Iterator[tuple[Function, Function | str]]:
         yield original, _around(original, None)
     for original in present(_RELEASING):
         yield original, _around(original, _core.release_descriptors)
+    for original in present(_ALTERING):
+        yield original, _around(original, _core.distrust_open_files)
+    for original in present(("execv", "execve")):
+        yield original, _around(original, _exit.settle_all)
     for original in present(_OPENING):
         yield original, "needs_descriptor"
     yield native_os.close, "close"
@@ -74,4 +81,4 @@ def guards() -> Iterator[tuple[Function, Function | str]]:
     if sys.platform != "win32":
         from _posixsubprocess import fork_exec  # How multiprocessing spawns.
 
-        yield fork_exec, _around(fork_exec, _core.drain)
+        yield fork_exec, _around(fork_exec, _core.prepare_for_child)

@@ -32,7 +32,8 @@ def _make_parts() -> dict[str, list[tuple[Any, Any]]]:
         return [(original, _core.Shim(original, handler)) for original, handler in pairs]
 
     for name in ("__module__", "__name__", "__qualname__", "__doc__"):
-        setattr(_walk, name, getattr(walking.original, name, None))
+        setattr(_walk, name, getattr(walking.original, name))
+    _walk.__wrapped__ = walking.original  # type: ignore[attr-defined]
     return {
         "guards": shims(*guards(), (native_os.stat, "stat"), (native_os.lstat, "lstat")),
         "scandir": [*shims((native_os.scandir, "scandir")), (walking.original, _walk)],
@@ -57,6 +58,11 @@ def _update() -> None:
     _installed.symmetric_difference_update(wanted ^ _installed)
     if swaps:
         _core.rebind(swaps)
+    # pickle finds a function by name, and an original may live on in a functools.partial.
+    _io.open.__module__ = "_io" if "open" in wanted else _parts["open"][0][1].__module__
+    walking.original.__module__, walking.original.__qualname__ = (
+        (walking.__name__, "original") if "scandir" in wanted else ("os", "walk")
+    )
 
 
 class Patch:
@@ -84,6 +90,7 @@ class Patch:
                 return
             _active.remove(self)
             _update()
+        _core.distrust_open_files()  # The guards may be gone by the time they close.
         try:
             _core.drain()
         finally:
@@ -119,6 +126,7 @@ def patch(
     new._reads_ahead = bool(read_ahead)
     new._first_counts = _core.counters()
     _core.install_barriers()
+    _core.allow_deferral(True)
     with _lock:
         _active.append(new)
         _update()

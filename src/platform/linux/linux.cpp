@@ -84,6 +84,7 @@ Result<Facts> examine_at(int descriptor, const char* path, Follow follow, Detail
                 .user = raw.stx_uid,
                 .group = raw.stx_gid,
                 .block_size = raw.stx_blksize,
+                .size = static_cast<std::int64_t>(raw.stx_size),
                 .modified = {raw.stx_mtime.tv_sec, raw.stx_mtime.tv_nsec},
                 .changed = {raw.stx_ctime.tv_sec, raw.stx_ctime.tv_nsec}};
     facts.mount = facts.id.device;

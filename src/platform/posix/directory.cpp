@@ -90,6 +90,7 @@ Result<Facts> posix::examine_by_stat(int descriptor, const char* path, Follow fo
              .user = stat.user,
              .group = stat.group,
              .block_size = stat.block_size,
+             .size = stat.size,
              .modified = stat.modified,
              .changed = stat.changed}};
 }

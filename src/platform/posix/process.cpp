@@ -1,5 +1,6 @@
 #include <pthread.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -75,6 +76,11 @@ std::size_t descriptor_limit() {
 }
 
 void sync_everything() { ::sync(); }
+
+bool has_children() {
+    siginfo_t ignored;
+    return waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
 
 void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
     pthread_atfork(before, in_parent, in_child);

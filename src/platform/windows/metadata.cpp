@@ -133,6 +133,7 @@ Result<Facts> facts_of(HANDLE handle) {
     facts.id = {stat.device, stat.inode};
     facts.mount = stat.device;
     facts.mode = device_mode != 0 ? device_mode : stat.mode;
+    facts.size = stat.size;
     facts.modified = stat.modified;
     facts.changed = to_time(record.changed);
     return {facts, error};

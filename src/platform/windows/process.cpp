@@ -13,6 +13,8 @@ Path environment(const Char* name) {
     return fetch_text(fetch).value;
 }
 
+bool has_children() { return false; }
+
 std::size_t processor_count() {
     DWORD_PTR allowed = 0;
     DWORD_PTR present = 0;
