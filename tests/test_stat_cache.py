@@ -128,8 +128,6 @@ def test_a_directory_that_ignores_case(tmp_path):
 @linux_only
 def test_names_that_proc_does_not_list():
 
-
-
     with ThreadPoolExecutor(1) as pool:
         hidden = pool.submit(threading.get_native_id).result()
         assert listed(Path("/proc")).exists(f"/proc/{hidden}")

@@ -37,7 +37,10 @@ def describe(entry):
         entry.path,
         entry.inode(),
         entry.is_symlink(),
-        [(entry.is_dir(follow_symlinks=f), entry.is_file(follow_symlinks=f)) for f in (True, False)],
+        [
+            (entry.is_dir(follow_symlinks=f), entry.is_file(follow_symlinks=f))
+            for f in (True, False)
+        ],
         entry.is_junction() if hasattr(os.DirEntry, "is_junction") else None,
         [fields(entry.stat(follow_symlinks=f)) for f in (True, False)],
     )
@@ -181,7 +184,9 @@ def test_links_are_classified_as_os_does(linked):
         describe(e) for e in os.scandir(linked)
     ]
     assert list(briskfs.walk(linked)) == list(os.walk(linked))
-    assert [result.st_mtime for result in briskfs.stat_many([linked / "symlink"] * 20)] == [2000] * 20
+    assert [result.st_mtime for result in briskfs.stat_many([linked / "symlink"] * 20)] == [
+        2000
+    ] * 20
 
 
 @needs_links
