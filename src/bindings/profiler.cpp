@@ -36,8 +36,8 @@ void time_method(py::handle self, const py::type& owner, const py::str& name,
 double seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 py::object decode(std::string_view text) {
-    const auto size = static_cast<Py_ssize_t>(text.size());
-    return to_object(Ref(PyUnicode_DecodeUTF8(text.data(), size, "surrogatepass")));
+    return to_object(Ref(
+        PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogatepass")));
 }
 
 py::dict operations(Profiler& profiler) {
