@@ -4,8 +4,13 @@ import pytest
 
 import briskfs
 from briskfs import _core
-from support.helpers import make_tree
+from support.helpers import is_wine, make_tree
 from support.slowfs import mount, require
+
+if is_wine:
+    import _winapi
+
+    vars(_winapi).pop("CopyFile2", None)  # Wine 8 aborts in it. Without it, shutil copies by hand.
 
 
 @pytest.fixture

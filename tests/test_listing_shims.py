@@ -16,6 +16,7 @@ import briskfs
 from support.helpers import (
     fields,
     fill,
+    is_wine,
     linux_only,
     make_tree,
     mounted,
@@ -101,7 +102,8 @@ def test_entries_without_a_type(slowfs):
 
 
 def test_errors_equal_the_originals(tree):
-    for argument in (tree / "missing", tree / "file1.txt", "", "a\0b", 1.5, [], b"missing"):
+    files = [] if is_wine else [tree / "file1.txt"]  # Wine's os.scandir calls its name invalid.
+    for argument in (tree / "missing", *files, "", "a\0b", 1.5, [], b"missing"):
         assert error_of(briskfs.scandir, argument) == error_of(os.scandir, argument)
     assert error_of(briskfs.scandir, "a", "b") == error_of(os.scandir, "a", "b")
 

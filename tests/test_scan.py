@@ -13,6 +13,7 @@ from support.helpers import (
     each_thread_count,
     fields,
     fill,
+    is_wine,
     linux_only,
     make_tree,
     mounted,
@@ -108,7 +109,8 @@ def test_the_root_is_fixed_at_the_call(tree, monkeypatch):
 
 
 def test_a_bad_root_fails_as_in_scandir(tree):
-    for root in (tree / "missing", tree / "file0.txt"):
+    files = [] if is_wine else [tree / "file0.txt"]  # Wine's os.scandir calls its name invalid.
+    for root in (tree / "missing", *files):
         with pytest.raises(OSError) as expected:
             os.scandir(root)
         with pytest.raises(type(expected.value)) as raised:

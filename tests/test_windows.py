@@ -11,15 +11,14 @@ import pytest
 
 import briskfs
 from briskfs import _core
+from support.helpers import is_wine
 
 if sys.platform != "win32":
     pytest.skip("needs Windows", allow_module_level=True)
 
 import _winapi
 
-needs_links = pytest.mark.skipif(
-    hasattr(ctypes.windll.ntdll, "wine_get_version"), reason="Wine has no symlinks or junctions"
-)
+needs_links = pytest.mark.skipif(is_wine, reason="Wine has no symlinks or junctions")
 NAMES = [f"File{number}.txt" for number in range(20)] + ["Setup.EXE", "Été"]
 
 
@@ -71,6 +70,13 @@ def test_the_shim_equals_os_dir_entry(folder):
     assert [describe(e) for e in briskfs.scandir(folder)] == [
         describe(e) for e in os.scandir(folder)
     ]
+
+
+def test_a_listing_may_take_several_buffers(tmp_path):
+    names = [f"{number:0100}" for number in range(500)]
+    for name in names:
+        (tmp_path / name).touch()
+    assert sorted(entry.name for entry in briskfs.statdir(tmp_path)) == names
 
 
 def test_a_listing_equals_lstat_but_for_the_link_count(folder):
@@ -204,6 +210,13 @@ def open_exclusively(path):
     _winapi.CloseHandle(handle)
 
 
+def copy_natively(path):
+    """What `_winapi.CopyFile2` does, through a call that Wine has too."""
+    source, target = str(path), str(path.with_name("copy"))
+    sys.audit("_winapi.CopyFile2", source, target, 0)
+    assert ctypes.windll.kernel32.CopyFileW(source, target, False)
+
+
 def replace(path):
     path.with_name("new").touch()
     os.replace(path.with_name("new"), path)
@@ -222,6 +235,7 @@ ACTIONS = {
     "rmtree": lambda path: shutil.rmtree(path.parent),
     "copy_from": lambda path: shutil.copy2(path, path.with_name("copy")),
     "copy_onto": lambda path: shutil.copy2(__file__, path),
+    "native_copy": copy_natively,
     "reopen": open_exclusively,
     "spawn": is_exclusive_in_a_child,
 }
@@ -244,7 +258,7 @@ def test_the_shims_handles_are_never_in_the_way(log, action, mode):
                     file.write("data")
                     descriptor = file.fileno()
             ACTIONS[action](log)
-            # Python 3.10 and 3.11 copy through open, and may leave a close of their own pending.
+            # A copy through open may leave a close of its own pending, under the same number.
             assert action.startswith("copy") or not _core.owns(descriptor)
     finally:
         _core.force_deferral(False)

@@ -239,6 +239,9 @@ void ScanReader::complete(ScanPart& part) {
             part.children.push_back({index, std::move(child)});
         }
     }
+    if (platform::listing_has_stats && !options_.stat) {
+        part.listing->stats = {};
+    }
     if (!part.children.empty()) {
         anchors_.keep(*part.anchor, part.directory);
     }

@@ -198,6 +198,11 @@ void StatCache::list(Lock& lock, PathView prefix, std::size_t most) {
     lock.unlock();
     Listing listing;
     auto opened = Directory().open(Path(prefix).c_str(), Follow::yes, platform::Purpose::list);
+    if (platform::is_windows && is_missing(opened.error)) {
+        // There, a name below what is no directory fails otherwise than opening it does.
+        platform::Stat ignored;
+        opened.error = Directory().stat(join(prefix, ascii_path("x")).c_str(), Follow::no, ignored);
+    }
     bool is_whole = is_missing(opened.error);
     bool is_exact = is_whole;
     std::unique_ptr<ListedStats> stats;

@@ -1,11 +1,13 @@
 """Small things that many tests need."""
 
 import contextlib
+import ctypes
 import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from stat import S_ISDIR
 
 import pytest
 
@@ -13,6 +15,7 @@ from support.slowfs import require, run_tool
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="POSIX-only feature")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Linux-only feature")
+is_wine = os.name == "nt" and hasattr(ctypes.windll.ntdll, "wine_get_version")
 each_thread_count = pytest.mark.parametrize("threads", [1, None, 8])
 
 NOBODY = 65534
@@ -30,6 +33,8 @@ def make_tree(root, *, width=3, depth=3, files=5):
 
 
 def fill(directory, count):
+    if is_wine and count > 1500:
+        pytest.skip("Wine rereads a directory for each file created in it, which is too slow")
     directory.mkdir(exist_ok=True)
     for number in range(count):
         os.close(os.open(directory / f"f{number}", os.O_CREAT | os.O_WRONLY, 0o644))
@@ -46,6 +51,9 @@ def walked(root):
 def fields(stat):
     """Every field of a stat_result but the access time, which reading may change."""
     names = [name for name in dir(stat) if name.startswith("st_") and "atime" not in name]
+    if os.name == "nt":  # A listing has no link count, and lags behind a directory's contents.
+        unlisted = ("st_nlink", "st_size", "st_mtime") if S_ISDIR(stat.st_mode) else ("st_nlink",)
+        return {name: getattr(stat, name) for name in names if not name.startswith(unlisted)}
     return {name: getattr(stat, name) for name in names}, stat[:7], stat[8:]
 
 

@@ -56,7 +56,8 @@ class _Summary:
             separators = entry.path.count(os.sep)
             if separators < deepest:
                 row = self._start_row(entry, separators - self._root_separators + 1, is_directory)
-            if follow or (result.st_nlink > 1 and not is_directory):
+            # A Windows listing has no link counts, but its file ids tell hard links just as well.
+            if follow or (result.st_nlink != 1 and result.st_ino and not is_directory):
                 identity = (result.st_dev, result.st_ino)
                 if identity in seen:
                     continue
