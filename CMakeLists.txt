@@ -18,19 +18,24 @@ else()
   set(back_ends posix portable)
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS src/core/*.cpp src/core/*/*.cpp src/bindings/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/core/*.cpp src/core/*/*.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS src/bindings/*.cpp)
 foreach(back_end IN LISTS back_ends)
   file(GLOB back_end_sources CONFIGURE_DEPENDS src/platform/${back_end}/*.cpp)
   list(APPEND sources ${back_end_sources})
 endforeach()
 
-Python_add_library(_core MODULE WITH_SOABI ${sources})
-target_include_directories(_core PRIVATE src)
-target_compile_features(_core PRIVATE cxx_std_20)
-target_link_libraries(_core PRIVATE pybind11::headers Threads::Threads)
-set_target_properties(_core PROPERTIES
+# A target of its own, so that it cannot see Python's headers.
+add_library(native OBJECT ${sources})
+target_include_directories(native PUBLIC src)
+target_compile_features(native PUBLIC cxx_std_20)
+target_link_libraries(native PUBLIC Threads::Threads)
+
+Python_add_library(_core MODULE WITH_SOABI ${bindings})
+target_link_libraries(_core PRIVATE native pybind11::headers)
+set_target_properties(native _core PROPERTIES
   CXX_EXTENSIONS OFF CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
-  CXX_SCAN_FOR_MODULES OFF)
+  CXX_SCAN_FOR_MODULES OFF POSITION_INDEPENDENT_CODE ON)
 
 if(WIN32)
   target_link_libraries(_core PRIVATE ntdll)
@@ -44,13 +49,13 @@ if(WIN32)
 endif()
 
 if(MSVC)
-  target_compile_options(_core PRIVATE /W3 /permissive- /utf-8 /bigobj)
+  target_compile_options(native PUBLIC /W3 /permissive- /utf-8 /bigobj)
 else()
-  target_compile_options(_core PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+  target_compile_options(native PUBLIC -Wall -Wextra -Wno-missing-field-initializers
                          $<$<BOOL:${BRISKFS_WERROR}>:-Werror>)
 endif()
 if(BRISKFS_SANITIZE)
-  target_compile_options(_core PRIVATE -fsanitize=${BRISKFS_SANITIZE} -fno-sanitize-recover=all
+  target_compile_options(native PUBLIC -fsanitize=${BRISKFS_SANITIZE} -fno-sanitize-recover=all
                          -fno-omit-frame-pointer -g1 -O1)
   target_link_options(_core PRIVATE -fsanitize=${BRISKFS_SANITIZE})
 endif()

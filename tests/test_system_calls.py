@@ -36,7 +36,7 @@ def trace(tmp_path):
         subprocess.run(strace + command(code), cwd=tmp_path, check=True)
         trace.text = log.read_text().partition('"BEGIN"')[2].partition('"END"')[0]
         # Not what malloc reads when a thread starts.
-        names = re.findall(r"^\d+ +(\w+)\((?!.*/sys/)", trace.text, re.MULTILINE)
+        names = re.findall(r"^\d+ +(\w+)\((?!.*/sys/).*\n", trace.text, re.MULTILINE)
         return collections.Counter(KINDS.get(name, name) for name in names)
 
     return trace

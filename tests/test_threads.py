@@ -115,7 +115,7 @@ LONG_CALLS = {
     "table": "briskfs.scan('.', threads=2).table()",
     "list": "list(briskfs.scan('.', threads=1))",
     "stat_many": "briskfs.stat_many([f'f{n}' for n in range(3000)], threads=2)",
-    "writer": "with briskfs.Writer('.', threads=2) as w: [w.write(f'n{n}', b'') for n in range(3000)]",
+    "writer": "w = briskfs.Writer('.'); [w.write(f'n{n}', b'') for n in range(3000)]; w.drain()",
 }
 
 

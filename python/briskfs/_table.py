@@ -119,7 +119,7 @@ class Table(Generic[Name]):
         if not isinstance(older, Table):
             raise TypeError(f"older must be a Table, not {type(older).__name__}")
         lists = self._with_stats().diff(older._with_stats(), self._as_bytes)
-        return Diff(*map(sorted, lists))  # type: ignore[arg-type]
+        return Diff(*map(sorted, lists))
 
     def _with_stats(self) -> _core.Rows:
         if not self._rows.has_stats():

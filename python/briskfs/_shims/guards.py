@@ -50,9 +50,9 @@ def _dup2(fd: int, fd2: int, inheritable: bool = True) -> object:
     return native_os.dup2(fd, fd2, inheritable)
 
 
-def _exit_now(status: int) -> object:
+def _exit_now(status: int) -> None:
     if not isinstance(status, int):
-        return native_os._exit(status)
+        native_os._exit(status)  # Raises, unless it is an integer of another kind.
     try:
         _exit.finish_all()
     finally:
