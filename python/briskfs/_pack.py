@@ -136,7 +136,11 @@ class Pack(Finishing):
         """
         with self._exclusive():
             keys = sorted({*self._file.names(), *self._pending})
-        return keys if isinstance(self._file.path, bytes) else [os.fsdecode(key) for key in keys]
+        try:
+            return keys if isinstance(self._file.path, bytes) else list(map(os.fsdecode, keys))
+        except UnicodeDecodeError as error:  # Only on Windows, where not all bytes make a name.
+            message = f"Pack has a name that is not UTF-8 ({error.object!r})"
+            raise OSError(errno.EILSEQ, message, self._file.path) from None
 
     def extract(self, root: StrOrBytesPath) -> None:
         """Flushes, and writes every logical file below `root` through a `Writer`.

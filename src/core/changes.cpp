@@ -20,7 +20,9 @@ std::atomic<std::uint64_t> child_checked_at{0};
 
 struct Announcement {
     bool is_open = false;
+#ifndef __MINGW32__  // It frees a thread's variables before it destroys them.
     ~Announcement() { close(); }
+#endif
     void close() {
         if (std::exchange(is_open, false)) {
             record();

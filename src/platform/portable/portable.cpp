@@ -3,6 +3,15 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#ifdef __linux__
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#else
+#include <sys/param.h>
+
+#include <sys/mount.h>
+#endif
+
 #include <algorithm>
 
 #include "platform/posix/posix.h"
@@ -15,6 +24,16 @@ namespace {
 
 // About as many entries as 64 KiB of kernel records hold.
 constexpr int batch_size = 2048;
+
+// POSIX cannot bypass the attribute cache. A time that no file has keeps callers from concluding
+// that a close left the real one alone.
+Result<Facts> examine_at(int descriptor, const char* path, Follow follow, Detail detail) {
+    Result<Facts> facts = posix::examine_by_stat(descriptor, path, follow);
+    if (detail == Detail::fresh_times) {
+        facts.value.modified = {INT64_MIN, 0};
+    }
+    return facts;
+}
 
 }  // namespace
 
@@ -57,18 +76,18 @@ Result<bool> Directory::read(Entries& entries) {
     return {true};
 }
 
-Result<Facts> Directory::examine(const Char* path, Follow follow, Detail /*detail*/) const {
-    return posix::examine_by_stat(descriptor_of(handle_), path, follow);
+Result<Facts> Directory::examine(const Char* path, Follow follow, Detail detail) const {
+    return examine_at(descriptor_of(handle_), path, follow, detail);
 }
 
-Result<Facts> Directory::examine(Detail /*detail*/) const {
+Result<Facts> Directory::examine(Detail detail) const {
     // fstat does not take AT_FDCWD.
     const char* const path = handle_ == -1 ? "." : nullptr;
-    return posix::examine_by_stat(descriptor_of(handle_), path, Follow::yes);
+    return examine_at(descriptor_of(handle_), path, Follow::yes, detail);
 }
 
-Result<Facts> examine(int descriptor, Detail /*detail*/) {
-    return posix::examine_by_stat(descriptor, nullptr, Follow::yes);
+Result<Facts> examine(int descriptor, Detail detail) {
+    return examine_at(descriptor, nullptr, Follow::yes, detail);
 }
 
 bool stores_data(int descriptor) {
@@ -76,7 +95,19 @@ bool stores_data(int descriptor) {
     return fstatvfs(descriptor, &volume) == 0 && volume.f_blocks > 0;
 }
 
-bool is_local(int /*descriptor*/) { return false; }
+bool is_local([[maybe_unused]] int descriptor) {
+#if defined(__APPLE__) || defined(__FreeBSD__) || defined(__OpenBSD__)
+    struct statfs volume{};
+    const std::string_view kind = fstatfs(descriptor, &volume) == 0 ? volume.f_fstypename : "";
+    return kind == "apfs" || kind == "hfs" || kind == "ufs" || kind == "ffs" || kind == "zfs";
+#elif defined(__linux__)
+    struct statfs volume{};
+    const long kind = fstatfs(descriptor, &volume) == 0 ? volume.f_type : 0;
+    return kind == EXT4_SUPER_MAGIC || kind == TMPFS_MAGIC || kind == OVERLAYFS_SUPER_MAGIC;
+#else
+    return false;
+#endif
+}
 
 std::size_t processor_count() {
     return static_cast<std::size_t>(std::max(sysconf(_SC_NPROCESSORS_ONLN), 1L));
