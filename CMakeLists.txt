@@ -39,6 +39,9 @@ set_target_properties(native _core PROPERTIES
 
 if(WIN32)
   target_link_libraries(_core PRIVATE ntdll)
+  if(CMAKE_CROSSCOMPILING)  # The tag that CMake found is that of the build machine's Python.
+    set_target_properties(_core PROPERTIES SUFFIX .pyd)
+  endif()
   option(BRISKFS_NATIVE_TESTS "Build the Windows back end's test program" OFF)
   if(BRISKFS_NATIVE_TESTS)
     add_executable(test_windows tests/native/test_windows.cpp ${back_end_sources})
