@@ -23,6 +23,7 @@ from support.helpers import (
     posix_only,
     run,
     run_unprivileged,
+    until_counted,
 )
 from support.slowfs import backing, counts
 
@@ -39,6 +40,11 @@ def describe(scandir, top, order=list):
         if entry.is_dir(follow_symlinks=False):
             found += describe(scandir, entry.path, order)
     return found
+
+
+def paced(order):
+    """Gives the threads time to get ahead."""
+    return lambda entries: (time.sleep(0.0005) or entry for entry in order(entries))
 
 
 def error_of(function, *arguments):
@@ -75,10 +81,9 @@ def test_scandir_equals_the_original(linked, spell):
 )
 def test_what_is_read_ahead_equals_the_original(sluggish, order):
     with briskfs.patch() as patch:
-        found = describe(os.scandir, sluggish, order)
+        for _ in until_counted(patch, "stats_read_ahead", "listings_read_ahead"):
+            found = describe(os.scandir, sluggish, paced(order))
     assert found == describe(os.scandir, sluggish, order)
-    assert patch.stats()["stats_read_ahead"] > 0
-    assert patch.stats()["listings_read_ahead"] > 0
 
 
 def test_read_ahead_can_be_turned_off(sluggish):
@@ -226,10 +231,10 @@ def test_read_ahead_stays_out_of_other_mounts(slowfs, tmp_path, patched):
         fill(backing(inner), 3)
         middle = top / os.listdir(top)[20]
         subprocess.run(["mount", "--bind", inner, middle], check=True)
-        for _, directories, _ in os.walk(top):
-            directories[:] = [name for name in directories if name != middle.name]
-            time.sleep(0.001)
-        assert patched.stats()["listings_read_ahead"] > 0
+        for _ in until_counted(patched, "listings_read_ahead"):
+            for _, directories, _ in os.walk(top):
+                directories[:] = [name for name in directories if name != middle.name]
+                time.sleep(0.001)
         assert counts(inner).listings == 0
 
 

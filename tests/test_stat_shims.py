@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import briskfs
-from support.helpers import fields, make_tree
+from support.helpers import fields, make_tree, until_counted
 from support.slowfs import backing
 
 
@@ -59,9 +59,9 @@ def test_answers_equal_the_originals(sluggish, lister):
         ]
 
     with briskfs.patch(stat_cache=True) as patch:
-        found = survey()
+        for _ in until_counted(patch, "stats_read_ahead"):
+            found = survey()
     assert found == survey()
-    assert patch.stats()["stats_read_ahead"] > 0
 
 
 def test_it_is_off_unless_asked_for(sluggish, patched):
@@ -134,7 +134,5 @@ def test_a_running_child_is_seen_at_once(sluggish, cached):
         child.stdin.write(b"\n")
         child.stdout.readline()
         assert os.path.getsize(path) == before + 5
-    served = cached.stats()["stats_read_ahead"]
-    for name in os.listdir(sluggish):
-        os.lstat(sluggish / name)
-    assert cached.stats()["stats_read_ahead"] > served
+    for _ in until_counted(cached, "stats_read_ahead"):
+        assert os.path.getsize(warm(sluggish)) == before + 5

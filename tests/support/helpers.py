@@ -57,6 +57,16 @@ def fields(stat):
     return {name: getattr(stat, name) for name in names}, stat[:7], stat[8:]
 
 
+def until_counted(patch, *counters):
+    """Repeats a loop's body until each counter has risen. On a busy machine a thread may be late."""
+    before = patch.stats()
+    for _ in range(50):
+        yield
+        if all(patch.stats()[counter] > before[counter] for counter in counters):
+            return
+    raise AssertionError(f"never counted {counters}: {patch.stats()}")
+
+
 def open_descriptors():
     return len(os.listdir("/proc/self/fd"))
 
