@@ -3,6 +3,7 @@
 #include "bindings/barriers.h"
 #include "bindings/module.h"
 #include "bindings/paths.h"
+#include "bindings/pending.h"
 #include "bindings/roots.h"
 
 namespace briskfs::python {

@@ -1,8 +1,8 @@
 // The directory entry. It follows os.DirEntry, down to which calls are cached and which raise.
 #include "bindings/entry.h"
 
-#include "bindings/barriers.h"
 #include "bindings/paths.h"
+#include "bindings/pending.h"
 #include "bindings/stat_result.h"
 #include "core/read_ahead.h"
 

@@ -1,7 +1,7 @@
 // os.scandir, os.listdir, and the step of os.walk.
-#include "bindings/barriers.h"
 #include "bindings/entry.h"
 #include "bindings/paths.h"
+#include "bindings/pending.h"
 #include "bindings/shim.h"
 #include "core/counters.h"
 #include "core/directory_reader.h"

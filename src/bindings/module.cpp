@@ -6,6 +6,7 @@
 #include "bindings/barriers.h"
 #include "bindings/entry.h"
 #include "bindings/paths.h"
+#include "bindings/pending.h"
 #include "bindings/pybind.h"
 #include "bindings/shim.h"
 #include "bindings/stat_result.h"

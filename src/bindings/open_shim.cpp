@@ -2,6 +2,7 @@
 // intercepts the raw file's close. Any other call, valid or not, goes to the builtin.
 #include "bindings/barriers.h"
 #include "bindings/paths.h"
+#include "bindings/pending.h"
 #include "bindings/raw_file.h"
 #include "bindings/shim.h"
 #include "core/changes.h"

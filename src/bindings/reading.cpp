@@ -1,7 +1,7 @@
 // The coarse calls of bulk reading: starting a scan, tables and stat_many.
-#include "bindings/barriers.h"
 #include "bindings/module.h"
 #include "bindings/paths.h"
+#include "bindings/pending.h"
 #include "bindings/pybind.h"
 #include "bindings/scan.h"
 #include "bindings/stat_result.h"

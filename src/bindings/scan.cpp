@@ -1,9 +1,9 @@
 #include "bindings/scan.h"
 
-#include "bindings/barriers.h"
 #include "bindings/entry.h"
 #include "bindings/module.h"
 #include "bindings/paths.h"
+#include "bindings/pending.h"
 #include "core/scan.h"
 
 namespace briskfs::python {

@@ -6,6 +6,7 @@
 
 #include "bindings/barriers.h"
 #include "bindings/paths.h"
+#include "bindings/pending.h"
 
 namespace briskfs::python {
 

@@ -1,8 +1,8 @@
 #include "core/stat_cache.h"
 
-#include "bindings/barriers.h"
 #include "bindings/module.h"
 #include "bindings/paths.h"
+#include "bindings/pending.h"
 #include "bindings/stat_result.h"
 
 namespace briskfs::python {

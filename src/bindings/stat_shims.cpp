@@ -1,6 +1,6 @@
 // os.stat and os.lstat, through which the os.path tests and pathlib go.
-#include "bindings/barriers.h"
 #include "bindings/paths.h"
+#include "bindings/pending.h"
 #include "bindings/shim.h"
 #include "bindings/stat_result.h"
 #include "core/changes.h"

@@ -1,6 +1,7 @@
 // The coarse calls of writing: Closer and Writer.
 #include "bindings/barriers.h"
 #include "bindings/module.h"
+#include "bindings/pending.h"
 #include "bindings/pybind.h"
 #include "bindings/raw_file.h"
 #include "bindings/roots.h"
