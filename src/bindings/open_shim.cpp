@@ -99,6 +99,10 @@ bool parse(Arguments arguments, Request& request) {
 
 void hand_over(Deferral::Handle handle, bool is_append) {
     Deferral& deferral = Deferral::instance();
+    if (deferral.keep_again(handle)) {
+        changes::record();
+        return;
+    }
     bool has_room = true;
     const platform::Error error = without_gil([&] {
         const Deferral::Closed closed = deferral.close(std::move(handle), is_append);
@@ -114,14 +118,16 @@ void hand_over(Deferral::Handle handle, bool is_append) {
     }
 }
 
-void intercept(PyObject* raw, const PathArgument& path, const Facts& facts, Instant kept_since,
-               bool is_append) {
-    raw_file::intercept_close(raw, [name = Path(path.view()), as_bytes = path.is_bytes(), facts,
-                                    generation = Deferral::instance().generation(), kept_since,
-                                    is_append](platform::File file) mutable {
-        hand_over({{std::move(file), facts, std::move(name), as_bytes}, generation, kept_since},
-                  is_append);
-    });
+// `handle` says all about the file but its descriptor, which `raw` has.
+void intercept(PyObject* raw, const PathArgument& path, Deferral::Handle handle, bool is_append) {
+    handle.closing.path = path.view();
+    handle.closing.as_bytes = path.is_bytes();
+    handle.generation = Deferral::instance().generation();
+    raw_file::intercept_close(raw,
+                              [handle = std::move(handle), is_append](platform::File file) mutable {
+                                  handle.closing.file = std::move(file);
+                                  hand_over(std::move(handle), is_append);
+                              });
 }
 
 // The raw file from a kept handle, if there is one for what the path names now.
@@ -143,7 +149,7 @@ Ref reuse(const PathArgument& path, Facts& facts) {
         throw;
     }
     facts = handle->closing.facts;
-    intercept(raw.get(), path, facts, handle->kept_since, true);
+    intercept(raw.get(), path, std::move(*handle), true);
     counters::count(counters::opens_reused);
     return raw;
 }
@@ -172,7 +178,7 @@ Ref open_raw(const Request& request, const PathArgument& path, Facts& facts) {
         append_open_flags = last_open_flags();
         raw_file::learn_append_state(raw.get());
     }
-    intercept(raw.get(), path, facts, {}, request.is_append());
+    intercept(raw.get(), path, {{{}, facts}}, request.is_append());
     counters::count(counters::opens_direct);
     return raw;
 }

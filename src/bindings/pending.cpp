@@ -178,6 +178,7 @@ void finish_closes_before_writing() {
 }
 
 void release_descriptors() {
+    deferral().note_renumbering();
     without_gil([] { ReadAhead::instance().cancel(); });
     finish_closes();
 }

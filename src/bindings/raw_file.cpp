@@ -26,7 +26,7 @@ PyTypeObject* interceptor_type = nullptr;
 
 struct State {
     Ref raw;
-    std::function<void(platform::File)> receive;
+    std::unique_ptr<Receiver> receiver;
     std::atomic<bool> is_spent{false};
 };
 using Interceptor = Box<State>;
@@ -57,7 +57,7 @@ PyObject* call_interceptor(PyObject* self, PyObject* arguments, PyObject* keywor
                 without_gil([&] { file = {}; });
                 throw;
             }
-            state.receive(std::move(file));
+            state.receiver->take(std::move(file));
             return none();
         }
         return call(real_close, raw);
@@ -94,9 +94,9 @@ int descriptor(PyObject* raw) {
     return is_usable ? layout_of(raw).descriptor : -1;
 }
 
-void intercept_close(PyObject* raw, std::function<void(platform::File)> receive) {
+void install_receiver(PyObject* raw, std::unique_ptr<Receiver> receiver) {
     const Ref interceptor =
-        Interceptor::create(interceptor_type, Ref::borrow(raw), std::move(receive));
+        Interceptor::create(interceptor_type, Ref::borrow(raw), std::move(receiver));
     check(PyObject_SetAttr(raw, close_name, interceptor.get()));
 }
 

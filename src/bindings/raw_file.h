@@ -5,8 +5,6 @@
 // That layout is checked on live objects before anything relies on it.
 #pragma once
 
-#include <functional>
-
 #include "bindings/python.h"
 
 namespace briskfs::python::raw_file {
@@ -16,10 +14,24 @@ PyObject* type();
 // The descriptor of an exact FileIO that owns it and whose layout is as expected. Otherwise -1.
 int descriptor(PyObject* raw);
 
+// What std::function would be, if it could hold something that only moves.
+struct Receiver {
+    virtual ~Receiver() = default;
+    virtual void take(platform::File file) = 0;
+};
+void install_receiver(PyObject* raw, std::unique_ptr<Receiver> receiver);
+
 // Has `raw.close()` hand the descriptor to `receive` instead of closing it. That happens after
 // the layers above have flushed, and leaves `raw` closed. Until then `raw` refers to itself, so
 // something must be sure to close it: a buffered layer does when it is dropped.
-void intercept_close(PyObject* raw, std::function<void(platform::File)> receive);
+template <typename Receive> void intercept_close(PyObject* raw, Receive receive) {
+    struct Holder final : Receiver {
+        explicit Holder(Receive&& function) : receive(std::move(function)) {}
+        void take(platform::File file) override { receive(std::move(file)); }
+        Receive receive;
+    };
+    install_receiver(raw, std::make_unique<Holder>(std::move(receive)));
+}
 
 // Records the state of a FileIO that was just opened with mode "a", for `adopt` to copy.
 void learn_append_state(PyObject* raw);

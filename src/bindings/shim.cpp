@@ -7,6 +7,7 @@
 #include "bindings/barriers.h"
 #include "bindings/paths.h"
 #include "bindings/pending.h"
+#include "core/deferral.h"
 
 namespace briskfs::python {
 
@@ -14,6 +15,7 @@ namespace {
 
 Ref handle_close(PyObject* original, Arguments arguments) {
     // A program that closes every number in turn must not close one from under a worker.
+    Deferral::instance().note_renumbering();
     int overflow = 0;
     if (arguments.positional == 1 && PyLong_Check(arguments.values[0]) &&
         platform::owns(

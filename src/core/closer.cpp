@@ -50,6 +50,9 @@ void Closer::submit(ClosingFile file) {
 }
 
 void Closer::close(ClosingFile file) {
+    if (!has_begun_.exchange(true) && platform::is_local(file.file.descriptor())) {
+        pool_.assume(hand_over_cost / 4);
+    }
     if (pool_.latency() > 2 * hand_over_cost) {
         submit(std::move(file));
     } else if (const Error error = close_now(file)) {

@@ -88,6 +88,7 @@ private:
     const Observer observer_;
     std::atomic<std::size_t> unfinished_{0};  // Jobs, and failures not handed over.
     std::atomic<std::size_t> keeping_times_{0};
+    std::atomic<bool> has_begun_{false};
 
     std::mutex mutex_;  // Guards jobs_, queued_, submitted_ and failures_.
     std::condition_variable progress_;

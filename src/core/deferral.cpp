@@ -45,6 +45,7 @@ Deferral::Closed Deferral::close(Handle handle, bool is_append) {
     ClosingFile& closing = handle.closing;
     const Instant now = Clock::now();
     const Mounts::Traits mount = mounts_.traits(closing, now);
+    handle.is_local = mount.is_local && !platform::is_windows;
     const bool is_slow = mount.is_slow || is_forced_;
     const bool is_repeat = is_append && was_appended_lately(closing.facts.id);
     bool may_wait = (is_slow || is_repeat) && mount.stores_data && is_allowed_ &&
@@ -61,7 +62,7 @@ Deferral::Closed Deferral::close(Handle handle, bool is_append) {
         may_wait = false;
     }
     if (may_wait && is_repeat && mount.stamps == Stamps::no &&
-        keep(handle, mount.is_local, std::min(most_kept, limit / 8), now)) {
+        keep(handle, std::min(most_kept, limit / 8), now)) {
         counters::count(counters::closes_kept_open);
         return {};
     }
@@ -79,6 +80,18 @@ Deferral::Closed Deferral::close(Handle handle, bool is_append) {
     return {error};
 }
 
+bool Deferral::keep_again(Handle& handle) {
+    if (handle.kept_since <= last_renumbering_.load() || !is_allowed_ ||
+        handle.generation != generation_ || is_locked(handle.closing)) {
+        return false;
+    }
+    const bool is_kept = keep(handle, most_kept, Clock::now());
+    if (is_kept) {
+        counters::count(counters::closes_kept_open);
+    }
+    return is_kept;
+}
+
 bool Deferral::was_appended_lately(FileId id) {
     const std::lock_guard lock(mutex_);
     // Two slots, so that two files that collide do not keep pushing each other out.
@@ -90,7 +103,7 @@ bool Deferral::was_appended_lately(FileId id) {
     return false;
 }
 
-bool Deferral::keep(Handle& handle, bool is_local, std::size_t most, Instant now) {
+bool Deferral::keep(Handle& handle, std::size_t most, Instant now) {
     if (handle.kept_since == Instant{}) {
         handle.kept_since = now;
     }
@@ -102,16 +115,16 @@ bool Deferral::keep(Handle& handle, bool is_local, std::size_t most, Instant now
     }
     is_timer_set_ = is_timer_set_ || timer_.wake_at(now + idle_life);
     if (is_timer_set_) {
-        kept_.emplace(id, Kept{std::move(handle), now, is_local});
+        kept_remote_ += handle.is_local ? 0 : 1;
+        kept_.emplace(id, Kept{std::move(handle), now});
         ++kept_count_;
-        kept_remote_ += is_local && !platform::is_windows ? 0 : 1;
     }
     return is_timer_set_;
 }
 
 Deferral::Handle Deferral::take(KeptMap::iterator kept) {
     Handle handle = std::move(kept->second.handle);
-    kept_remote_ -= kept->second.is_local && !platform::is_windows ? 0 : 1;
+    kept_remote_ -= handle.is_local ? 0 : 1;
     --kept_count_;
     kept_.erase(kept);
     return handle;

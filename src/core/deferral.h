@@ -16,6 +16,7 @@ public:
         ClosingFile closing;
         std::uint64_t generation = 0;  // When it was opened.
         Instant kept_since{};
+        bool is_local = false;
     };
     struct Closed {
         platform::Error error;      // Of a close that ran at once.
@@ -24,6 +25,11 @@ public:
 
     // Closes now, later, or not yet. `is_append` says that the handle may serve another open.
     [[nodiscard]] Closed close(Handle handle, bool is_append);
+    // The quick way back for a handle that was reused. It makes no system call, so it cannot tell
+    // that the program has closed the descriptor by its number: `note_renumbering` must.
+    bool keep_again(Handle& handle);
+    void note_renumbering() { last_renumbering_ = Clock::now(); }
+
     bool make_room(Deadline deadline) { return closer_.make_room(deadline); }
 
     // The kept handle of the file that `path` names now, at its end, if its owner and mode are as
@@ -73,12 +79,11 @@ private:
     struct Kept {
         Handle handle;
         Instant idle_since;
-        bool is_local;
     };
     using KeptMap = std::unordered_map<platform::FileId, Kept, FileIdHash>;
 
     Deferral();
-    bool keep(Handle& handle, bool is_local, std::size_t most, Instant now);
+    bool keep(Handle& handle, std::size_t most, Instant now);
     Handle take(KeptMap::iterator kept);
     void hand_over(KeptMap::iterator kept);
     bool expire();
@@ -89,6 +94,7 @@ private:
     std::atomic<bool> is_allowed_{true};
     std::atomic<std::uint64_t> generation_{0};
     std::atomic<bool> has_stamping_{false};
+    std::atomic<Instant> last_renumbering_{};
     std::atomic<std::size_t> kept_count_{0};
     std::atomic<std::size_t> kept_remote_{0};
     Mounts mounts_;

@@ -246,12 +246,22 @@ platform::Error ReadAhead::stat(const Folder::Pointer& folder, std::size_t index
                                 platform::Follow follow, Stat& result) {
     counters::count(counters::stats_direct);
     {
-        const std::lock_guard lock(mutex_);
+        Lock lock(mutex_);
         stat_credit_.earn(++misses_ % 8 == 0 ? 1 : 0);
         const bool is_large = folder->items.size() - index >= long_habit;
         const std::size_t needed = pool_.is_slow() ? 2 : (is_large ? habit : long_habit);
         if (refresh() && demands_ >= needed && plan_stats(folder, index, true)) {
             wake();
+        }
+        // A caller that has caught up does the whole block, since relative stats are cheaper.
+        const auto job = std::ranges::find_if(jobs_, [&](const Job& queued) {
+            return queued.folder == folder &&
+                   queued.block->begin / StatBlock::size == index / StatBlock::size;
+        });
+        if (job != jobs_.end() && demands_ >= long_habit && !pool_.is_slow()) {
+            const Job taken = *job;
+            jobs_.erase(job);
+            stat_next(lock, taken);
         }
     }
     const Instant started = Clock::now();

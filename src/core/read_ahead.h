@@ -7,6 +7,7 @@
 
 #include <deque>
 
+#include "core/brief_mutex.h"
 #include "core/forecast.h"
 #include "core/pool.h"
 
@@ -54,7 +55,7 @@ public:
     [[nodiscard]] bool is_busy() const { return pool_.is_busy(); }
 
 private:
-    using Lock = std::unique_lock<std::mutex>;
+    using Lock = std::unique_lock<BriefMutex>;
     struct Job {
         Folder::Pointer folder;
         std::shared_ptr<StatBlock> block;
@@ -71,11 +72,12 @@ private:
 
     bool work();
     bool list_next(Lock& lock);
+    void stat_next(Lock& lock, const Job& job);
     void finish_step(const Job& job);
     void run_stats(const Job& job, const platform::Directory& directory);
 
-    std::mutex mutex_;  // Guards all but the pool, and the mutable parts of every folder.
-    std::condition_variable progress_;
+    BriefMutex mutex_;  // Guards all but the pool, and the mutable parts of every folder.
+    std::condition_variable_any progress_;
     bool is_enabled_ = true;
     bool remembers_ = false;
     std::uint64_t epoch_ = 0;

@@ -24,12 +24,11 @@ Folder::Pointer list(Forecast::Item& item, Directory& directory) {
         return nullptr;
     }
     directory = std::move(opened.value);
-    const auto version = directory.examine(Detail::times);
     auto folder = std::make_shared<Folder>();
     folder->prefix = item.prefix;
     const auto more = folder->read(directory, largest_folder);
-    item.version = version.value;
-    return version.error || more.error || more.value ? nullptr : folder;
+    item.version = facts.value;
+    return more.error || more.value ? nullptr : folder;
 }
 
 }  // namespace
@@ -49,6 +48,11 @@ bool ReadAhead::work() {
     if (!pool_.is_slow()) {  // One thread is enough for a block.
         jobs_.pop_front();
     }
+    stat_next(lock, job);
+    return true;
+}
+
+void ReadAhead::stat_next(Lock& lock, const Job& job) {
     ++active_;
     lock.unlock();
     if (const auto opened =
@@ -60,7 +64,6 @@ bool ReadAhead::work() {
     }
     lock.lock();
     finish_step(job);
-    return true;
 }
 
 void ReadAhead::finish_step(const Job& job) {
@@ -97,25 +100,32 @@ bool ReadAhead::list_next(Lock& lock) {
             job = jobs_[queued];  // The directory is open here, which saves opening it again.
             jobs_.erase(jobs_.begin() + static_cast<std::ptrdiff_t>(queued));
         }
-        progress_.notify_all();
+        // A caller that arrives meanwhile does better to list the next than to race these stats.
+        item->state = job.block ? Forecast::Item::State::claimed : item->state;
         lock.unlock();
         if (job.block) {
             run_stats(job, directory);
         }
     }
     lock.lock();
+    item->state = Forecast::Item::State::done;
     finish_step(job);
     return true;
 }
 
 void ReadAhead::run_stats(const Job& job, const Directory& directory) {
     StatBlock& block = *job.block;
+    const bool is_slow = pool_.is_slow();
+    const Instant started = Clock::now();
     // The lstat of a mount point is answered by the mounted filesystem, which may never answer.
     std::optional<std::uint64_t> mount;
-    const auto is_mount_point = [&](std::size_t index) {
+    const auto may_be_mount_point = [&](std::size_t index) {
         const platform::Type type = job.folder->items[index].type;
         if (type != platform::Type::directory && type != platform::Type::unknown) {
             return false;
+        }
+        if (!is_slow) {
+            return true;  // Finding out would cost as much as the caller's own stat.
         }
         mount = mount ? *mount : directory.examine(Detail::identity).value.mount;
         return directory.examine(job.folder->name(index).data(), Follow::no, Detail::identity)
@@ -126,8 +136,8 @@ void ReadAhead::run_stats(const Job& job, const Directory& directory) {
         StatBlock::Slot& slot = block.slots[index - block.begin];
         auto expected = StatBlock::State::waiting;
         if (slot.state.compare_exchange_strong(expected, StatBlock::State::claimed) &&
-            !is_mount_point(index) && !job.folder->stat(directory, index, slot.stat)) {
-            slot.time = Clock::now();
+            !may_be_mount_point(index) && !job.folder->stat(directory, index, slot.stat)) {
+            slot.time = is_slow ? Clock::now() : started;
             slot.state.store(StatBlock::State::ready, std::memory_order_release);
         }
     });

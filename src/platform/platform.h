@@ -138,7 +138,7 @@ struct FileId {
 // How much `examine` must find out. Each level costs more than the last on a network mount, where
 // asking for a time also writes the file's dirty pages back.
 enum class Detail : std::uint8_t {
-    identity,     // id, mount, block_size and the type in mode
+    identity,     // id, mount, block_size and the type in mode; size and times as last known
     ownership,    // and user, group and all of mode
     times,        // and modified and changed
     fresh_times,  // the same, bypassing the kernel's attribute cache
@@ -151,7 +151,7 @@ struct Facts {
     std::uint32_t user = 0;
     std::uint32_t group = 0;
     std::uint32_t block_size = 0;
-    std::int64_t size = 0;  // As last known, if `Detail::identity` was asked for.
+    std::int64_t size = 0;
     Time modified{};
     Time changed{};
 };

@@ -67,7 +67,7 @@ Result<Facts> examine_at(int descriptor, const char* path, Follow follow, Detail
     flags |= detail == Detail::identity ? AT_STATX_DONT_SYNC : 0;
     flags |= detail == Detail::fresh_times ? AT_STATX_FORCE_SYNC : 0;
     mask |= detail >= Detail::ownership ? STATX_MODE | STATX_UID | STATX_GID : 0;
-    mask |= detail >= Detail::times ? STATX_MTIME | STATX_CTIME : 0;
+    mask |= detail != Detail::ownership ? STATX_MTIME | STATX_CTIME : 0;
     struct statx raw;
     const Error error = posix::error_of(
         [&] { return statx(descriptor, path == nullptr ? "" : path, flags, mask, &raw); });
