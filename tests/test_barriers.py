@@ -114,6 +114,7 @@ NEXT_STEPS = {
     "remove": os.remove,
     "truncate": lambda path: os.truncate(path, 0),
     "reopen": lambda path: open(path),
+    "rewrite": lambda path: open(path, "w"),
     "reopen_by_link": lambda path: open(path.with_name("alias"), "a"),
     "os_open": lambda path: os.open(path, os.O_RDONLY),
     "sqlite": sqlite3.connect,

@@ -248,3 +248,9 @@ def test_a_reused_handle_inherits_no_flags(tmp_path, patched):
         os.set_inheritable(file.fileno(), True), os.set_blocking(file.fileno(), False)
     with open(tmp_path / "log", "a") as file:
         assert (os.get_inheritable(file.fileno()), os.get_blocking(file.fileno())) == (False, True)
+
+
+def test_a_new_file_costs_no_extra_lookup_while_closes_are_pending(slow, deferring):
+    for number in range(10):
+        (slow / f"f{number}").write_text("data")
+    assert counts(slow).missed_stats == 10

@@ -18,6 +18,7 @@ namespace {
 
 std::atomic<bool> is_installed{false};
 thread_local int open_flags = 0;
+thread_local bool is_open_waived = false;
 
 // The arguments of an audit event. One that is missing reads as None.
 struct Event {
@@ -35,7 +36,8 @@ void on_open(Event event) {
                                 PyUnicode_GET_LENGTH(event[1]) > 0 &&
                                 PyUnicode_READ_CHAR(event[1], 0) != 'r';
     const bool is_new = (flags & O_CREAT) != 0 && (flags & O_EXCL) != 0;
-    if (!is_new && deferral().concerns_opens() && !PyLong_Check(event[0])) {
+    if (!std::exchange(is_open_waived, false) && !is_new && deferral().concerns_opens() &&
+        !PyLong_Check(event[0])) {
         // The event of os.open, which has no mode, leaves out dir_fd.
         if (event[1] == Py_None && !platform::is_absolute(to_path(event[0]))) {
             finish_closes();
@@ -273,6 +275,8 @@ bool install_barriers() {
     }
     return is_installed.load(std::memory_order_acquire);
 }
+
+void waive_next_open(bool is_waived) { is_open_waived = is_waived; }
 
 int last_open_flags() { return open_flags; }
 

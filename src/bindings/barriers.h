@@ -17,6 +17,9 @@ inline void watch_for_sharing() {
     }
 }
 
+// The caller of this thread's next open will see to the barrier itself.
+void waive_next_open(bool is_waived);
+
 // The flags that Python reported for this thread's latest open.
 int last_open_flags();
 

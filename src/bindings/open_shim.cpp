@@ -1,5 +1,7 @@
 // The builtin open. For a path opened to write, it stacks the same objects as the builtin does, and
 // intercepts the raw file's close. Any other call, valid or not, goes to the builtin.
+#include <fcntl.h>
+
 #include "bindings/barriers.h"
 #include "bindings/paths.h"
 #include "bindings/pending.h"
@@ -20,6 +22,7 @@ PyObject* buffered_writer = nullptr;
 PyObject* buffered_random = nullptr;
 PyObject* text_wrapper = nullptr;
 PyObject* mode_name = nullptr;
+PyObject* new_first_opener = nullptr;
 long default_buffer_size = 0;
 std::atomic<int> append_open_flags{0};
 
@@ -154,11 +157,38 @@ Ref reuse(const PathArgument& path, Facts& facts) {
     return raw;
 }
 
+// An opener for mode "w". A file that turns out to be new can have no close pending, which saves
+// the lookup that the barrier would make: a round trip for each file on a network mount.
+Ref open_new_first(PyObject* /*self*/, Arguments arguments) {
+    const auto [name, given] = arguments.bind("opener", std::array{"path", "flags"}, 2, 2);
+    const PathArgument path(name);
+    const auto attempt = [&, flags = to_descriptor(given)](int extra) {
+        const GilRelease released;  // No ForkPass: opening a FIFO may block for ever.
+        return platform::open_descriptor(path.c_str(), flags | extra);
+    };
+    auto opened = attempt(O_EXCL);
+    if (opened.error) {
+        if (const auto facts = identify(name, platform::Follow::yes)) {
+            drain_file(facts->id, Report::before_discarding);
+        }
+        while (platform::cause_of((opened = attempt(0)).error) == platform::Cause::interrupted) {
+            check(PyErr_CheckSignals());
+        }
+    }
+    if (opened.error) {
+        raise(exception_for(opened.error, name));
+    }
+    return Ref(PyLong_FromLong(opened.value));
+}
+
 // Leaves `facts` empty for anything but a regular file.
 Ref open_raw(const Request& request, const PathArgument& path, Facts& facts) {
     const Ref mode(PyUnicode_FromString(request.raw_mode().data()));
-    const std::array values{path.object(), mode.get()};
-    Ref raw = call_with_descriptors(raw_file::type(), {values.data(), values.size()});
+    const bool tries_new =
+        !platform::is_windows && request.kind == 'w' && Deferral::instance().concerns_opens();
+    const std::array values{path.object(), mode.get(), Py_True, new_first_opener};
+    waive_next_open(tries_new);
+    Ref raw = call_with_descriptors(raw_file::type(), {values.data(), tries_new ? 4U : 2U});
     const int descriptor = raw_file::descriptor(raw.get());
     // The open has just fetched what this asks for, so it does not block.
     const auto examined =
@@ -246,6 +276,8 @@ Ref handle_open(PyObject* original, Arguments arguments) {
 
 void bind_open_shim(PyObject* module) {
     raw_file::bind(module);
+    static PyMethodDef opener = method<open_new_first>("opener");
+    new_first_opener = Ref(PyCFunction_New(&opener, nullptr)).release();
     buffered_writer = import_from("_io", "BufferedWriter").release();
     buffered_random = import_from("_io", "BufferedRandom").release();
     text_wrapper = import_from("_io", "TextIOWrapper").release();

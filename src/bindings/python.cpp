@@ -71,9 +71,8 @@ void Turnstile::lock() {
         raise(PyExc_RuntimeError, "reentrant call into an iterator that is already running");
     }
     if (!mutex_.try_lock()) {
-        PyThreadState* state = PyEval_SaveThread();
+        const GilRelease released;
         mutex_.lock();
-        reacquire_gil(state);
     }
     owner_.store(self, std::memory_order_relaxed);
 }

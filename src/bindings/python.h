@@ -127,12 +127,20 @@ template <typename Body> PyObject* guarded(Body body) {
 
 void reacquire_gil(PyThreadState* state);
 
+class GilRelease {
+public:
+    GilRelease() : state_(PyEval_SaveThread()) {}
+    ~GilRelease() { reacquire_gil(state_); }
+    GilRelease(const GilRelease&) = delete;
+    GilRelease& operator=(const GilRelease&) = delete;
+
+private:
+    PyThreadState* state_;
+};
+
 // Runs core code, which must not touch Python.
 template <typename Body> auto without_gil(Body body) {
-    struct Released {
-        PyThreadState* state = PyEval_SaveThread();
-        ~Released() { reacquire_gil(state); }
-    } const released;
+    const GilRelease released;
     const ForkPass pass;
     return body();
 }

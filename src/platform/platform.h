@@ -57,6 +57,7 @@ enum class Cause : std::uint8_t {
     denied,
     no_descriptors,
     bad_descriptor,
+    interrupted,
     invalid,
 };
 
@@ -292,6 +293,10 @@ public:
 private:
     int descriptor_ = -1;
 };
+
+// open(2) as io.FileIO calls it, for a descriptor that Python will own. A signal makes it fail
+// with `Cause::interrupted`. Not for Windows.
+Result<int> open_descriptor(const Char* path, int flags);
 
 Result<Facts> examine(int descriptor, Detail detail);
 

@@ -32,6 +32,11 @@ bool owns(int descriptor) {
            owned_descriptors[static_cast<std::size_t>(descriptor)].load(std::memory_order_relaxed);
 }
 
+Result<int> open_descriptor(const Char* path, int flags) {
+    const int descriptor = ::open(path, flags, 0666);
+    return {descriptor, {descriptor < 0 ? errno : 0}};
+}
+
 File::File(int descriptor) : descriptor_(descriptor) { posix::set_owned(descriptor, true); }
 
 int File::release() {

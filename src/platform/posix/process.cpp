@@ -16,7 +16,8 @@ namespace briskfs::platform {
 
 namespace {
 
-constexpr std::array<std::pair<int, Cause>, 10> causes{{
+constexpr std::array<std::pair<int, Cause>, 11> causes{{
+    {EINTR, Cause::interrupted},
     {ENOENT, Cause::not_found},
     {ENOTDIR, Cause::not_directory},
     {ELOOP, Cause::link},

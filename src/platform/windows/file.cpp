@@ -88,6 +88,10 @@ Error File::seek_to_end() const {
     return outcome(SetFilePointerEx(handle_of(descriptor_), LARGE_INTEGER{}, nullptr, FILE_END));
 }
 
+Result<int> open_descriptor(const Char* /*path*/, int /*flags*/) {
+    return {-1, {ERROR_NOT_SUPPORTED}};
+}
+
 Result<std::int64_t> File::position() const {
     LARGE_INTEGER position{};
     const Error error =
