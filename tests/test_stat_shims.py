@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import briskfs
-from support.helpers import fields, make_tree, until_counted
+from support.helpers import TESTS, fields, make_tree, run, until_counted
 from support.slowfs import backing
 
 
@@ -125,14 +125,22 @@ def test_other_forms_of_the_call_pass_through(tree, cached):
     assert raised.value.filename == str(tree / "missing")
 
 
-def test_a_running_child_is_seen_at_once(sluggish, cached):
-    path = warm(sluggish)
-    script = f"read go; echo more >> {path}; echo done; read stop"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen(["sh", "-c", script], **pipes) as child:
-        before = os.stat(warm(sluggish)).st_size
-        child.stdin.write(b"\n")
-        child.stdout.readline()
-        assert os.path.getsize(path) == before + 5
-    for _ in until_counted(cached, "stats_read_ahead"):
-        assert os.path.getsize(warm(sluggish)) == before + 5
+def test_a_running_child_is_seen_at_once(sluggish):
+    # In a process of its own, because any other child would keep the cache off.
+    code = f"""
+        import pathlib, subprocess
+        sys.path.insert(0, {str(TESTS)!r})
+        from support.helpers import until_counted
+        from test_stat_shims import warm
+        patch, root = briskfs.patch(stat_cache=True), pathlib.Path(sys.argv[1])
+        path = warm(root)
+        script = f"read go; echo more >> {{path}}; echo done; read stop"
+        with subprocess.Popen(["sh", "-c", script], bufsize=0, stdin=-1, stdout=-1) as child:
+            before = os.stat(warm(root)).st_size
+            child.stdin.write(b"\\n")
+            child.stdout.readline()
+            assert os.path.getsize(path) == before + 5
+        for _ in until_counted(patch, "stats_read_ahead"):
+            assert os.path.getsize(warm(root)) == before + 5
+    """
+    run(code, sluggish)

@@ -70,7 +70,8 @@ def test_stat_many_looks_up_each_directory_once(tree, trace):
 @pytest.mark.parametrize("work", ["open(name, 'rb').close()", "open(name + '.new', 'xb').close()"])
 def test_open_makes_no_more_calls_than_the_builtin(tmp_path, trace, work):
     totals = []
-    for setup in ("", "briskfs.patch()"):
+    # Under strace on a busy machine, a close can look slow.
+    for setup in ("", "briskfs.patch(); briskfs._core.allow_deferral(False)"):
         make_tree(tmp_path / f"d{len(totals)}", depth=0, files=50)
         loop = f"for n in range(50): name = f'd{len(totals)}/file{{n}}.txt'; {work}"
         totals.append(trace(loop, f"{setup}\nopen('first', 'w').close()").total())

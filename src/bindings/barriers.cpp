@@ -235,11 +235,11 @@ constexpr std::array barriers{
 };
 
 // Most events are of no interest and some, such as builtins.id, are very frequent.
-std::size_t sketch(const char* event) { return ((event[0] & 31U) * 32U) + (event[1] & 31U); }
+std::size_t sketch(char first, char second) { return ((first & 31U) * 32U) + (second & 31U); }
 std::array<bool, 1024> sketches{};
 
 int audit_hook(const char* name, PyObject* arguments, void* /*unused*/) {
-    if (name[0] == 0 || !sketches[sketch(name)]) {
+    if (name[0] == 0 || !sketches[sketch(name[0], name[1])]) {
         return 0;
     }
     const auto barrier = std::ranges::find(barriers, std::string_view(name), &Barrier::event);
@@ -265,7 +265,7 @@ bool install_barriers() {
     static std::atomic<bool> was_tried{false};
     if (!was_tried.load(std::memory_order_relaxed) && !was_tried.exchange(true)) {
         for (const Barrier& barrier : barriers) {
-            sketches[sketch(barrier.event.data())] |= barrier.applies;
+            sketches[sketch(barrier.event[0], barrier.event[1])] |= barrier.applies;
         }
         // Another hook may veto ours in silence, which shows only in ours not being called.
         if (PySys_AddAuditHook(audit_hook, nullptr) < 0 ||

@@ -62,7 +62,9 @@ void bind_controls(py::module_& module) {
     module.def("set_technique", set_technique);
     module.def("rebind", [](py::handle pairs) { rebind(pairs.ptr()); });
     module.def("configure", [](bool reads_ahead, bool caches_stats) {
-        is_stat_cache_on = caches_stats;
+        if (!is_stat_cache_on.exchange(caches_stats)) {
+            changes::forget_children();  // Those from before count as other processes.
+        }
         without_gil([&] { ReadAhead::instance().configure(reads_ahead, caches_stats); });
     });
     module.def("counters", [] {

@@ -19,7 +19,7 @@
 namespace briskfs::python {
 
 // Thrown with a Python exception already set.
-struct Raised {};
+struct Raised : std::exception {};
 
 template <typename... Values>
 [[noreturn]] void raise(PyObject* type, const char* format, Values... values) {

@@ -69,6 +69,8 @@ void note_child() {
     may_have_child = true;
 }
 
+void forget_children() { may_have_child = false; }
+
 bool has_running_child() {
     // Starting a child and waiting for one both begin a new epoch.
     if (may_have_child && are_settled() && child_checked_at.exchange(epoch()) != epoch()) {

@@ -23,6 +23,7 @@ bool are_settled();
 
 // A child that was started may change files and say so through a pipe, unseen by any hook.
 void note_child();
+void forget_children();
 bool has_running_child();
 
 // Writes through a descriptor go unseen, so the names lately opened for writing are always

@@ -54,7 +54,7 @@ struct Listing : platform::Entries {
     [[nodiscard]] platform::Error stat(const platform::Directory& directory, std::size_t index,
                                        platform::Stat& result) const {
         if (techniques::relative_stat.load(std::memory_order_relaxed)) {
-            return directory.stat(name(index).data(), platform::Follow::no, result);
+            return directory.stat(c_name(index), platform::Follow::no, result);
         }
         return platform::Directory().stat(path(index).c_str(), platform::Follow::no, result);
     }

@@ -128,7 +128,7 @@ void ReadAhead::run_stats(const Job& job, const Directory& directory) {
             return true;  // Finding out would cost as much as the caller's own stat.
         }
         mount = mount ? *mount : directory.examine(Detail::identity).value.mount;
-        return directory.examine(job.folder->name(index).data(), Follow::no, Detail::identity)
+        return directory.examine(job.folder->c_name(index), Follow::no, Detail::identity)
                    .value.mount != *mount;
     };
     pool_.run_slice(block.cursor, block.order.size(), [&](std::size_t position) {

@@ -178,6 +178,10 @@ struct Entries {
         return {names.data() + items[index].name_offset, items[index].name_length};
     }
 
+    [[nodiscard]] const Char* c_name(std::size_t index) const {
+        return &names[items[index].name_offset];
+    }
+
     void add(PathView name, std::uint64_t inode, Type type) {
         items.push_back({inode, static_cast<std::uint32_t>(names.size()),
                          static_cast<std::uint16_t>(name.size()), type});
