@@ -25,7 +25,7 @@ Ref handle_close(PyObject* original, Arguments arguments) {
     return Ref(try_call(original, arguments));
 }
 
-constexpr std::array<std::pair<std::string_view, Handler>, 7> handlers{{
+constexpr std::array<std::pair<const char*, Handler>, 7> handlers{{
     {"scandir", handle_scandir},
     {"listdir", handle_listdir},
     {"open", handle_open},
@@ -70,7 +70,7 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/
         Handler handler = nullptr;
         for (const auto& [name, candidate] : handlers) {
             if (PyUnicode_Check(replacement) &&
-                PyUnicode_CompareWithASCIIString(replacement, name.data()) == 0) {
+                PyUnicode_CompareWithASCIIString(replacement, name) == 0) {
                 handler = candidate;
             }
         }

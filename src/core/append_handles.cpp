@@ -31,7 +31,8 @@ AppendHandles::AppendHandles(std::optional<Root> root, std::size_t max_open)
 bool AppendHandles::pin(AppendPath& path) {
     const std::lock_guard lock(mutex_);
     if (path.position) {
-        idle_.erase(*std::exchange(path.position, std::nullopt));
+        idle_.erase(*path.position);
+        path.position.reset();
     }
     return path.file.descriptor() >= 0;
 }
@@ -44,7 +45,8 @@ void AppendHandles::release(AppendPath& path) {
 // Releases the lock while it closes.
 void AppendHandles::evict(std::unique_lock<std::mutex>& lock, AppendPath& path) {
     if (path.position) {
-        idle_.erase(*std::exchange(path.position, std::nullopt));
+        idle_.erase(*path.position);
+        path.position.reset();
     }
     --open_;
     ClosingFile closing{std::move(path.file), path.facts, {}, path.as_bytes};

@@ -195,7 +195,8 @@ bool Appender::write_buffers(Deadline deadline, Operation& operation) {
     bool is_done = tried == due.size();
     for (AppendBuffer* buffer : std::span(due).first(tried)) {
         if (buffer->failure) {
-            operation.failures.push_back(*std::exchange(buffer->failure, std::nullopt));
+            operation.failures.push_back(*buffer->failure);
+            buffer->failure.reset();
             operation.failed.insert(buffer->serial);
         } else if (buffer->written == buffer->data.size()) {
             discard(*buffer);

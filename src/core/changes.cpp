@@ -14,7 +14,7 @@ constexpr std::uint32_t remembered_names = 256;
 
 std::atomic<std::uint64_t> current_epoch{1};
 std::atomic<int> unsettled_threads{0};
-std::atomic<Instant> last_announcement{};
+constinit std::atomic<Instant> last_announcement{};  // NOLINT(bugprone-throwing-static-*)
 std::atomic<bool> may_have_child{false};
 std::atomic<std::uint64_t> child_checked_at{0};
 

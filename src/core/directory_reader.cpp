@@ -56,10 +56,8 @@ platform::Error DirectoryReader::read(std::size_t enough) {
         }
         counters::count(counters::listings_direct);
     }
-    if (!directory_) {
-        if (const platform::Error error = open()) {
-            return error;
-        }
+    if (const platform::Error error = directory_ ? platform::Error{} : open(); !directory_) {
+        return error;
     }
     if (!folder_) {
         folder_ = std::make_shared<Folder>();
@@ -76,11 +74,12 @@ Folder::Pointer DirectoryReader::take() {
     if (was_offered_) {
         ReadAhead::instance().accept(folder_);
     } else if (folder_) {
-        if (descends_ && !facts_) {
+        if (descends_ && !facts_ && directory_) {
             facts_ = directory_->examine(Detail::identity).value;
         }
         ReadAhead::instance().report(folder_, std::exchange(elapsed_, {}),
-                                     descends_ ? std::optional(facts_->mount) : std::nullopt);
+                                     descends_ && facts_ ? std::optional(facts_->mount)
+                                                         : std::nullopt);
     }
     if (!has_more_) {
         directory_.reset();

@@ -72,12 +72,11 @@ platform::Error Mounts::close_probing(ClosingFile& closing) {
     const bool is_same = !before.error && !after.error && after.value.id == before.value.id;
     const std::lock_guard lock(mutex_);
     Mount& mount = mounts_[closing.facts.mount];
-    if (is_same && after.value.modified != before.value.modified) {
-        mount.traits.stamps = Stamps::yes;
-    } else if (is_same && before.value.modified.nanoseconds != 0) {
+    const bool has_changed = is_same && after.value.modified != before.value.modified;
+    if (is_same && !has_changed && before.value.modified.nanoseconds != 0) {
         mount.traits.stamps = Stamps::no;
-    } else if (++mount.failed_probes >= most_probes) {
-        mount.traits.stamps = Stamps::yes;  // The safe guess, as for times in whole seconds.
+    } else if (has_changed || ++mount.failed_probes >= most_probes) {
+        mount.traits.stamps = Stamps::yes;  // Also the safe guess, as for times in whole seconds.
     }
     return error;
 }

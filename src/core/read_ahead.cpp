@@ -259,7 +259,7 @@ platform::Error ReadAhead::stat(const Folder::Pointer& folder, std::size_t index
                    queued.block->begin / StatBlock::size == index / StatBlock::size;
         });
         if (job != jobs_.end() && demands_ >= long_habit && !pool_.is_slow()) {
-            const Job taken = *job;
+            const Job taken = std::move(*job);
             jobs_.erase(job);
             stat_next(lock, taken);
         }
@@ -288,6 +288,7 @@ bool ReadAhead::plan_stats(const Folder::Pointer& folder, std::size_t index, boo
         block->begin = number * StatBlock::size;
         block->order =
             folder->stat_order(block->begin, std::min(block->begin + StatBlock::size, count));
+        // NOLINTNEXTLINE(modernize-make-unique): it would zero what is about to be filled.
         block->slots.reset(new StatBlock::Slot[block->order.size()]);
         stat_credit_.spend(block->order.size());
         // What the caller is waiting for goes first. The far end of a large folder can wait.

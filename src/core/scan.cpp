@@ -192,7 +192,7 @@ void Scan::stat(const Part& part, bool is_shared) {
     const std::size_t count = part->order.size();
     const std::size_t done = pool_.run_slice(
         part->cursor, count, [&](std::size_t position) { ScanReader::stat(*part, position); });
-    if (done > 0 && (part->statted += done) == count) {
+    if (done > 0 && part->statted.fetch_add(done) + done == count) {
         complete(part);
         return;
     }

@@ -41,10 +41,12 @@ void StatMany::add(PathView path) {
 
 void StatMany::start() {
     std::vector<std::size_t> next_position;
+    next_position.reserve(groups_.size());
     std::size_t total = 0;
     for (const Group& group : groups_) {
         next_position.push_back(std::exchange(total, total + group.size));
     }
+    // NOLINTNEXTLINE(modernize-make-unique): it would zero what is about to be filled.
     answers_.reset(new Answer[total]);
     for (std::size_t request = 0; request < total; ++request) {
         answers_[next_position[requests_[request].group]++].request = request;

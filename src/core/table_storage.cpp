@@ -34,7 +34,7 @@ template <typename Value> bool read_section(std::string_view& stored, Column<Val
     if (length > stored.size() || length % sizeof(Value) != 0) {
         return false;
     }
-    std::memcpy(column.extend(length / sizeof(Value)), stored.data(), length);
+    stored.copy(reinterpret_cast<char*>(column.extend(length / sizeof(Value))), length);
     stored.remove_prefix(length);
     return true;
 }

@@ -109,7 +109,7 @@ Result<File> Directory::open_file(const Char* path, Access access, Follow follow
     if (descriptor < 0) {
         return {{}, {ERROR_TOO_MANY_OPEN_FILES}};
     }
-    static_cast<void>(opened.handle.release());
+    opened.handle.release();  // NOLINT(bugprone-unused-return-value): the descriptor owns it.
     return {File(descriptor)};
 }
 
