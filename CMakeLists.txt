@@ -37,6 +37,12 @@ set_target_properties(native _core PROPERTIES
   CXX_EXTENSIONS OFF CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   CXX_SCAN_FOR_MODULES OFF POSITION_INDEPENDENT_CODE ON)
 
+# Parsing these is most of the work of compiling a file.
+set(headers <algorithm> <atomic> <chrono> <condition_variable> <deque> <functional> <list> <memory>
+    <mutex> <optional> <span> <string> <unordered_map> <vector>)
+target_precompile_headers(native PRIVATE ${headers})
+target_precompile_headers(_core PRIVATE src/bindings/python.h ${headers})
+
 if(WIN32)
   target_link_libraries(_core PRIVATE ntdll)
   if(CMAKE_CROSSCOMPILING)  # The tag that CMake found is that of the build machine's Python.
@@ -59,7 +65,7 @@ else()
 endif()
 if(BRISKFS_SANITIZE)
   target_compile_options(native PUBLIC -fsanitize=${BRISKFS_SANITIZE} -fno-sanitize-recover=all
-                         -fno-omit-frame-pointer -g1 -O1)
+                         -fno-omit-frame-pointer -g1)
   target_link_options(_core PRIVATE -fsanitize=${BRISKFS_SANITIZE})
 endif()
 

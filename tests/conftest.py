@@ -1,4 +1,5 @@
 import contextlib
+import signal
 
 import pytest
 
@@ -11,6 +12,9 @@ if is_wine:
     import _winapi
 
     vars(_winapi).pop("CopyFile2", None)  # Wine 8 aborts in it. Without it, shutil copies by hand.
+
+# A background job ignores Ctrl-C, and the processes that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

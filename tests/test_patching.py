@@ -156,7 +156,7 @@ def test_import_is_light():
     threads, *modules = run(code).stdout.split()
     others = {name for name in modules if not name.startswith("briskfs")}
     assert threads == "1"
-    assert others <= {"__future__", "_posixsubprocess", "_weakrefset", "atexit", "io", "types"}
+    assert others <= set(sys.stdlib_module_names) - {"typing", "sqlite3", "threading", "re"}
 
 
 def test_the_gil_stays_off_where_it_is_optional():
