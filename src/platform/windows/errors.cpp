@@ -52,6 +52,8 @@ Error error_for(Cause cause) {
         return {ERROR_ACCESS_DENIED};
     case Cause::no_descriptors:
         return {ERROR_TOO_MANY_OPEN_FILES};
+    case Cause::interrupted:
+        return {ERROR_OPERATION_ABORTED};
     case Cause::bad_descriptor:
         return {ERROR_INVALID_HANDLE};
     case Cause::invalid:
