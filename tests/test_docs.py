@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import briskfs
-from support.helpers import run
+from support.helpers import is_wine, run
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,7 +18,9 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
-    run("\n".join(examples(page)), cwd=tmp_path)
+    # Wine 8 aborts in CopyFile2. Without it, shutil copies by hand.
+    prelude = ["import _winapi; vars(_winapi).pop('CopyFile2', None)"] if is_wine else []
+    run("\n".join(prelude + examples(page)), cwd=tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
