@@ -11,7 +11,7 @@ import sys
 import pytest
 
 import briskfs
-from support.helpers import command, linux_only, run
+from support.helpers import command, linux_only, probes_mounts, run
 from support.slowfs import backing, counts
 
 fcntl = pytest.importorskip("fcntl", reason="POSIX-only feature")
@@ -257,6 +257,7 @@ def test_nothing_is_deferred_if_the_audit_hook_is_vetoed(slow):
     run(code, cwd=slow)
 
 
+@probes_mounts
 def test_chmod_utime_and_stat_do_not_wait(slowfs, patched):
     root = slowfs(close_us=100_000)
     for number in range(4):

@@ -13,7 +13,13 @@ from pathlib import Path
 import pytest
 
 import briskfs
-from support.helpers import linux_only, open_descriptors, posix_only, run_unprivileged
+from support.helpers import (
+    linux_only,
+    open_descriptors,
+    posix_only,
+    probes_mounts,
+    run_unprivileged,
+)
 from support.slowfs import backing, counts
 
 plain_open = builtins.open.__call__  # In a form that no patch rebinds.
@@ -137,6 +143,7 @@ def test_writes_to_proc_stay_apart(deferring):
     assert deferring.stats()["closes_inline"] == 8
 
 
+@probes_mounts
 def test_a_loop_of_appends_opens_each_file_a_few_times(slowfs, patched):
     root = slowfs(close_us=500)
     for number in range(300):

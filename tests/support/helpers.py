@@ -16,6 +16,9 @@ from support.slowfs import require, run_tool
 posix_only = pytest.mark.skipif(os.name != "posix", reason="POSIX-only feature")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Linux-only feature")
 is_wine = os.name == "nt" and hasattr(ctypes.windll.ntdll, "wine_get_version")
+probes_mounts = pytest.mark.skipif(
+    "BRISKFS_PORTABLE" in os.environ, reason="the portable back end assumes that closes stamp files"
+)
 each_thread_count = pytest.mark.parametrize("threads", [1, None, 8])
 
 NOBODY = 65534
