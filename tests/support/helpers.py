@@ -61,7 +61,7 @@ def fields(stat):
 
 
 def until_counted(patch, *counters):
-    """Repeats a loop's body until each counter has risen. On a busy machine a thread may be late."""
+    """Repeats a loop's body until each counter has risen, since a thread may be late."""
     before = patch.stats()
     for _ in range(50):
         yield
