@@ -138,8 +138,8 @@ bool Scan::open(const Part& part) {
     if (platform::cause_of(error) == platform::Cause::no_descriptors) {
         // From here on the consumer reads alone, which needs the fewest descriptors.
         const std::lock_guard lock(mutex_);
-        const bool freed = reader_.free_descriptors();
-        if (!starved_ || active_ > 1 || (freed && !std::exchange(part->was_retried, true))) {
+        reader_.free_descriptors();
+        if (!std::exchange(part->was_retried, true) || active_ > 1) {
             starved_ = true;
             part->state = State::waiting;
             return false;
