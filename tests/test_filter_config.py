@@ -3,7 +3,9 @@ import subprocess
 
 import pytest
 
+from support import wine
 from support.git import agreed, git, init, isolate, scanned, write
+from support.helpers import is_wine
 
 CHOSEN = "[core]\nexcludesFile = ~/chosen\n"
 OTHER = "[core]\nexcludesFile = ~/other\n"
@@ -88,7 +90,6 @@ def test_config_syntax(home, text, expected):
         ("gitdir:~/work/", True),
         ("gitdir:./work/.git", True),
         ("gitdir:w*k/", True),
-        ("gitdir:{home}/", True),
         ("gitdir:~/work", False),
         ("gitdir:WORK/", False),
         ("gitdir/i:WORK/", True),
@@ -98,9 +99,16 @@ def test_config_syntax(home, text, expected):
     ],
 )
 def test_conditional_includes(home, condition, holds):
-    condition = condition.format(home=home.resolve().as_posix())
     write(home, {".gitconfig": f'[includeIf "{condition}"]\npath = more', "more": CHOSEN})
     assert ignored(home) == ("chosen" if holds else "default")
+
+
+def test_a_condition_may_name_an_absolute_path(home):
+    # Under Wine, git runs on Linux and knows the directory by another path.
+    spellings = [home.resolve().as_posix(), *([wine.host_path(home)] if is_wine else [])]
+    text = "".join(f'[includeIf "gitdir:{path}/"]\npath = more\n' for path in spellings)
+    write(home, {".gitconfig": text, "more": CHOSEN})
+    assert ignored(home) == "chosen"
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """What is particular to Windows. tests/native has the parts that Wine cannot produce."""
 
+import copy
 import ctypes
-import errno
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -22,13 +23,9 @@ needs_links = pytest.mark.skipif(is_wine, reason="Wine has no symlinks or juncti
 NAMES = [f"File{number}.txt" for number in range(20)] + ["Setup.EXE", "Été"]
 
 
-def fields(result, without=()):
-    names = [name for name in dir(result) if name.startswith("st_") and name not in without]
+def fields(result):
+    names = [name for name in dir(result) if name.startswith("st_")]
     return {name: getattr(result, name) for name in names if "atime" not in name}
-
-
-def listed(result):
-    return fields(result, without=["st_nlink"])
 
 
 def describe(entry):
@@ -79,11 +76,49 @@ def test_a_listing_may_take_several_buffers(tmp_path):
     assert sorted(entry.name for entry in briskfs.statdir(tmp_path)) == names
 
 
-def test_a_listing_equals_lstat_but_for_the_link_count(folder):
+def is_from_a_listing(result):
+    return type(result) is not os.stat_result
+
+
+def test_a_listing_equals_lstat(folder):
     entries = list(briskfs.statdir(folder))
     assert len(entries) == len(NAMES)
     for entry in entries:
-        assert fields(entry.stat()) == {**fields(os.lstat(entry.path)), "st_nlink": 0}
+        assert fields(entry.stat()) == fields(os.lstat(entry.path))
+
+
+LISTERS = {
+    "statdir": lambda: {entry.name: entry.stat() for entry in briskfs.statdir(".")},
+    "scan": lambda: {entry.name: entry.stat() for entry in briskfs.scan(".")},
+    "stat_many": lambda: dict(zip(NAMES, briskfs.stat_many(NAMES), strict=True)),
+    "StatCache": lambda: dict(zip(NAMES, map(briskfs.StatCache().stat, NAMES), strict=True)),
+}
+
+
+@pytest.mark.parametrize("lister", LISTERS)
+def test_a_listed_stat_fetches_its_link_count_when_asked(folder, monkeypatch, lister):
+    monkeypatch.chdir(folder)
+    results = LISTERS[lister]()
+    monkeypatch.chdir(folder.parent)
+    linked, replaced = results[NAMES[10]], results[NAMES[11]]
+    assert (linked.st_size, linked[6], linked[-4], len(linked)) == (10, 10, 10, 10)
+    os.link(folder / NAMES[10], folder / "second name")
+    os.replace(folder / NAMES[12], folder / NAMES[11])
+    assert (linked.st_nlink, linked[3], replaced.st_nlink) == (2, 2, 0)
+
+
+def test_a_listed_stat_passes_for_a_stat_result(folder):
+    entry = next(iter(briskfs.statdir(folder)))
+    listed, real = entry.stat(), os.lstat(entry.path)
+    assert is_from_a_listing(listed) and isinstance(listed, os.stat_result)
+    assert listed == real and real == listed and hash(listed) == hash(real)
+    assert (tuple(listed), listed[:7], repr(listed)) == (tuple(real), real[:7], repr(real))
+    assert fields(pickle.loads(pickle.dumps(listed))) == fields(copy.copy(listed)) == fields(real)
+    assert os.path.samestat(listed, real)
+    with pytest.raises(IndexError):
+        listed[10]
+    with pytest.raises(AttributeError):
+        listed.st_size = 1
 
 
 def test_link_counts_are_fetched_on_demand(folder):
@@ -98,8 +133,8 @@ def test_stat_many_answers_from_a_listing_in_any_case(folder, monkeypatch):
     for prefix in ("", f"{folder}/"):
         paths = [prefix + name for name in NAMES + [name.swapcase() for name in NAMES]]
         *found, missing, invalid = briskfs.stat_many([*paths, prefix + "no", prefix + "a*"])
-        assert [listed(result) for result in found] == [listed(os.stat(path)) for path in paths]
-        assert found[0].st_nlink == found[len(NAMES)].st_nlink == 0
+        assert [fields(result) for result in found] == [fields(os.stat(path)) for path in paths]
+        assert is_from_a_listing(found[0]) and is_from_a_listing(found[len(NAMES)])
         assert missing is invalid is None
     assert fields(briskfs.stat_many([NAMES[0]])[0]) == fields(os.stat(NAMES[0]))
 
@@ -107,8 +142,8 @@ def test_stat_many_answers_from_a_listing_in_any_case(folder, monkeypatch):
 def test_stat_cache_answers_from_a_listing_in_any_case(folder):
     cache = briskfs.StatCache()
     paths = [folder / name.swapcase() for name in NAMES]
-    assert [listed(cache.stat(path)) for path in paths] == [listed(os.stat(p)) for p in paths]
-    assert cache.stat(paths[10]).st_nlink == 0
+    assert [fields(cache.stat(path)) for path in paths] == [fields(os.stat(p)) for p in paths]
+    assert is_from_a_listing(cache.stat(paths[10]))
     (folder / "New").touch()
     assert not cache.exists(folder / "new")
     cache.invalidate(folder / "NEW")
@@ -147,14 +182,15 @@ def test_paths_may_be_longer_than_max_path(tmp_path):
     shutil.rmtree(f"\\\\?\\{tmp_path / 'root'}")
 
 
-@pytest.mark.parametrize("name", ["missing", "missing/below", NAMES[0]])
+@pytest.mark.parametrize("name", ["missing", "missing/below", "a*", NAMES[0], NAMES[0] + "/below"])
 @pytest.mark.parametrize("lister", [briskfs.scandir, briskfs.statdir])
-def test_errors_carry_winerror(folder, lister, name):
+def test_errors_carry_the_winerror_of_os_scandir(folder, lister, name):
     with pytest.raises(OSError) as caught:
         lister(folder / name)
-    expected = (267, errno.ENOTDIR) if name == NAMES[0] else (3, errno.ENOENT)
-    assert (caught.value.winerror, caught.value.errno) == expected
-    assert caught.value.filename == str(folder / name)
+    with pytest.raises(OSError) as expected:
+        os.scandir(folder / name)
+    assert caught.value.winerror == expected.value.winerror
+    assert (caught.type, str(caught.value)) == (expected.type, str(expected.value))
 
 
 def test_a_sharing_violation_is_reported(folder):

@@ -1,6 +1,8 @@
 // The directory entry. It follows os.DirEntry, down to which calls are cached and which raise.
 #include "bindings/entry.h"
 
+#include "bindings/lazy.h"
+#include "bindings/listed_stat.h"
 #include "bindings/paths.h"
 #include "bindings/pending.h"
 #include "bindings/stat_result.h"
@@ -13,36 +15,6 @@ using platform::Stat;
 using platform::Type;
 
 namespace {
-
-// An object that is built on first use. Threads that race agree on the first one finished.
-class Lazy {
-public:
-    Lazy() = default;
-    Lazy(const Lazy&) = delete;
-    Lazy& operator=(const Lazy&) = delete;
-    ~Lazy() { Py_XDECREF(object_.load(std::memory_order_relaxed)); }
-
-    template <typename Build> Ref get(Build build) {
-        PyObject* object = object_.load(std::memory_order_acquire);
-        if (object == nullptr) {
-            Ref built = build();
-#ifdef Py_GIL_DISABLED
-            if (object_.compare_exchange_strong(object, built.get())) {
-                object = built.release();
-            }
-#else
-            object = object_.load(std::memory_order_relaxed);
-            if (object == nullptr) {
-                object_.store(object = built.release(), std::memory_order_relaxed);
-            }
-#endif
-        }
-        return Ref::borrow(object);
-    }
-
-private:
-    std::atomic<PyObject*> object_{nullptr};
-};
 
 struct State {
     Folder::Pointer folder;  // For the shim.
@@ -78,9 +50,12 @@ Ref path(PyObject* self) {
 Ref fetch(PyObject* self, Follow follow) {
     const State& entry = Entry::of(self);
     if (follow == Follow::no && entry.known() != nullptr) {
-        return platform::is_windows && entry.folder
-                   ? to_stat_result(platform::as_dir_entry(*entry.known()))
-                   : to_stat_result(*entry.known());
+        const Stat& known = *entry.known();
+        if (platform::is_windows && entry.folder) {
+            return to_stat_result(platform::as_dir_entry(known));
+        }
+        return lacks_link_count(known) ? to_listed_stat(known, entry.listing->path(entry.index))
+                                       : to_stat_result(known);
     }
     Stat stat;
     const platform::Error error =
@@ -113,7 +88,7 @@ bool has_type(PyObject* self, Type type, Follow follow) {
     }
     try {
         const Ref stat = follow == Follow::yes ? followed_stat(self) : lstat(self);
-        const auto mode = PyLong_AsUnsignedLong(PyTuple_GET_ITEM(stat.get(), 0));
+        const auto mode = PyLong_AsUnsignedLong(attribute(stat.get(), "st_mode").get());
         return platform::type_of(static_cast<std::uint32_t>(mode)) == type;
     } catch (const Raised&) {
         if (PyErr_ExceptionMatches(PyExc_FileNotFoundError) == 0) {

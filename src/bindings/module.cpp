@@ -5,6 +5,7 @@
 
 #include "bindings/barriers.h"
 #include "bindings/entry.h"
+#include "bindings/listed_stat.h"
 #include "bindings/paths.h"
 #include "bindings/pending.h"
 #include "bindings/pybind.h"
@@ -95,9 +96,9 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
     });
     try {
         bind_stat_result();
-        for (const auto bind :
-             {bind_errors, bind_entry, bind_scan, bind_appender, bind_stat_cache, bind_shim,
-              bind_listing_shims, bind_open_shim, bind_reading, bind_writing, bind_profiler}) {
+        for (const auto bind : {bind_errors, bind_entry, bind_listed_stat, bind_scan, bind_appender,
+                                bind_stat_cache, bind_shim, bind_listing_shims, bind_open_shim,
+                                bind_reading, bind_writing, bind_profiler}) {
             bind(module.ptr());
         }
         bind_controls(module);

@@ -20,14 +20,6 @@ std::string_view bytes_of(PyObject* object) {
     return {};
 }
 
-bool is_ascii(PathView text) {
-    unsigned bits = 0;
-    for (const Char character : text) {
-        bits |= static_cast<std::make_unsigned_t<Char>>(character);
-    }
-    return bits < 128;
-}
-
 const char* message_for(Failure::Kind kind) {
     switch (kind) {
     case Failure::Kind::escape:

@@ -1,4 +1,5 @@
 // The coarse calls of bulk reading: starting a scan, tables and stat_many.
+#include "bindings/listed_stat.h"
 #include "bindings/module.h"
 #include "bindings/paths.h"
 #include "bindings/pending.h"
@@ -23,18 +24,13 @@ struct ColumnView {
     std::string format;
 };
 
-// A Windows listing has no link counts. A row stays at zero if its file is no longer there.
+// A Windows listing has no link counts.
 void fetch_link_counts(Table& table) {
     const std::function<void(std::size_t)> fetch = [&](std::size_t row) {
-        if (table.nlink[row] != 0) {
-            return;
-        }
-        const Path path =
-            Path(table.root_prefix()).append(table.directory(row)).append(table.name(row));
-        platform::Stat stat;
-        if (!platform::Directory().stat(path.c_str(), platform::Follow::no, stat) &&
-            (stat.inode == table.inode[row] || table.inode[row] == 0)) {
-            table.nlink.set(row, stat.links);
+        if (table.nlink[row] == 0) {
+            const Path path =
+                Path(table.root_prefix()).append(table.directory(row)).append(table.name(row));
+            table.nlink.set(row, fetch_link_count(path, table.inode[row]));
         }
     };
     const Owned<ParallelLoop> loop(new ParallelLoop(Pool::automatic, 20us));
@@ -127,8 +123,11 @@ py::object stat_many(const py::tuple& paths, std::optional<int> dir_fd, bool fol
         for (; position < end; ++position) {
             const StatMany::Answer& answer = many->answer(position);
             if (!answer.error) {
+                Ref result = lacks_link_count(answer.stat)
+                                 ? to_listed_stat(answer.stat, many->path(answer.request))
+                                 : to_stat_result(answer.stat);
                 PyList_SetItem(results.ptr(), static_cast<Py_ssize_t>(answer.request),
-                               to_stat_result(answer.stat).release());
+                               result.release());
             } else if (!is_missing(answer.error) &&
                        (failed == nullptr || answer.request < failed->request)) {
                 failed = &answer;

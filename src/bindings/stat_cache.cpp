@@ -1,5 +1,6 @@
 #include "core/stat_cache.h"
 
+#include "bindings/listed_stat.h"
 #include "bindings/module.h"
 #include "bindings/paths.h"
 #include "bindings/pending.h"
@@ -39,7 +40,8 @@ template <Follow follow> Ref stat(PyObject* self, Arguments arguments) {
     if (answer.error) {
         raise(exception_for(answer.error, path.object()));
     }
-    return to_stat_result(answer.stat);
+    return lacks_link_count(answer.stat) ? to_listed_stat(answer.stat, path.view())
+                                         : to_stat_result(answer.stat);
 }
 
 // `Type::unknown` stands for any. As in os.path, an impossible name simply does not exist.

@@ -64,13 +64,13 @@ platform::Result<SharedDirectory> Anchors::reach(Anchor& anchor) {
     return {std::move(directory)};
 }
 
-bool Anchors::shrink() {
+void Anchors::shrink() {
     const std::lock_guard lock(mutex_);
     budget_ = 1;
     for (Anchor* anchor : kept_) {
         anchor->directory_.reset();
     }
-    return !std::exchange(kept_, {}).empty();
+    kept_.clear();
 }
 
 }  // namespace briskfs

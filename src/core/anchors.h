@@ -50,8 +50,8 @@ public:
     // The open directory, reached again from the nearest open ancestor if it was let go.
     platform::Result<SharedDirectory> reach(Anchor& anchor);
 
-    // For when the process is out of descriptors. Returns whether that freed any.
-    bool shrink();
+    // For when the process is out of descriptors.
+    void shrink();
 
 private:
     friend class Anchor;

@@ -12,8 +12,7 @@ using Goal = Appender::Operation::Goal;
 namespace {
 
 constexpr Duration warm_write = 15us;
-constexpr std::size_t largest_write = std::size_t{1} << 20U;  // Between looks at the deadline.
-constexpr std::size_t most_paths = 65536;                     // Remembered only for `sync`.
+constexpr std::size_t most_paths = 65536;  // Remembered only for `sync`.
 
 // The file, and also its name: a buffer from before a rotation will go to the new file too.
 std::array<platform::FileId, 2> keys_of(const AppendPath& path) {

@@ -15,6 +15,9 @@ using Deadline = Instant;
 
 inline Deadline next_deadline() { return Clock::now() + 20ms; }
 
+// The bytes to write between two looks at the deadline.
+inline constexpr std::size_t largest_write = std::size_t{1} << 20U;
+
 // For callers that cannot be interrupted, such as destructors.
 template <typename Step> void run_to_end(Step step) {
     while (!step(next_deadline())) {

@@ -6,10 +6,6 @@ namespace {
 
 constexpr std::size_t entry_overhead = 96;
 
-bool is_ascii(PathView name) {
-    return std::ranges::all_of(name, [](Char character) { return (character & ~0x7F) == 0; });
-}
-
 // Looks up a listed name in another case. Both single directories and file servers can differ
 // from the platform's habit, and there is no query that all of them answer.
 bool ignores_case(const platform::Directory& directory, const Listing& listing) {
@@ -29,6 +25,13 @@ bool ignores_case(const platform::Directory& directory, const Listing& listing) 
 }
 
 }  // namespace
+
+std::uint32_t fetch_link_count(const Path& path, std::uint64_t inode) {
+    platform::Stat stat{};
+    const bool is_there = !platform::Directory().stat(path.c_str(), platform::Follow::no, stat) &&
+                          (stat.inode == inode || inode == 0);
+    return is_there ? stat.links : 0;
+}
 
 ListedStats::ListedStats(platform::Directory& directory, std::size_t most) {
     const auto more = listing_.read(directory, most);

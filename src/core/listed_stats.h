@@ -24,4 +24,7 @@ private:
     bool ignores_case_ = true;
 };
 
+// Opens the file for what its listing lacked. Zero if `path` no longer names that inode.
+std::uint32_t fetch_link_count(const Path& path, std::uint64_t inode);
+
 }  // namespace briskfs

@@ -17,6 +17,14 @@ using platform::PathView;
 // An ASCII string in the platform's character type.
 inline Path ascii_path(std::string_view text) { return {text.begin(), text.end()}; }
 
+inline bool is_ascii(PathView text) {
+    unsigned bits = 0;
+    for (const Char character : text) {
+        bits |= static_cast<std::make_unsigned_t<Char>>(character);
+    }
+    return bits < 128;
+}
+
 inline bool is_dot(PathView name) { return name.size() == 1 && name[0] == '.'; }
 inline bool is_dot_dot(PathView name) {
     return name.size() == 2 && name[0] == '.' && name[1] == '.';

@@ -15,6 +15,9 @@
 
 namespace briskfs {
 
+// The `busy_cost` of the pools that list and stat.
+inline constexpr Duration warm_stat = 2us;
+
 // Threads start on demand, exit when idle and are joined before a fork. None is promised: the OS
 // may refuse one. So whoever waits for a result either does the work too, or checks `wake`.
 class Pool {

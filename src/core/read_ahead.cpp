@@ -12,7 +12,6 @@ using ItemState = Forecast::Item::State;
 
 namespace {
 
-constexpr Duration warm_stat = 2us;
 constexpr std::size_t blocks_ahead = 16;
 constexpr std::size_t most_slots = 16384;
 

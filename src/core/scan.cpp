@@ -9,7 +9,6 @@ using State = ScanPart::State;
 constexpr std::size_t buffer_limit = std::size_t{4} << 20U;
 constexpr std::size_t batch_entries = 512;      // Handed over at a time, in whole parts.
 constexpr std::size_t entries_per_thread = 96;  // Fewer take less time than starting one does.
-constexpr Duration warm_stat = 2us;
 
 std::size_t cost_of(const Listing& listing) {
     return sizeof(ScanPart) + sizeof(Listing) + listing.prefix.size() + listing.names.size() +

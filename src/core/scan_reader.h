@@ -82,7 +82,7 @@ public:
     // Applies the stats, and makes a child for each directory to enter.
     void complete(ScanPart& part);
 
-    bool free_descriptors() { return anchors_.shrink(); }
+    void free_descriptors() { anchors_.shrink(); }
 
 private:
     [[nodiscard]] PathView relative(const ScanPart& part) const;

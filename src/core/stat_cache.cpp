@@ -21,11 +21,6 @@ constexpr Duration slow_stat = 100us;
 constexpr std::size_t lookups_per_bulk_stat = 8;
 constexpr std::size_t largest_bulk_stat = 1024;
 
-bool is_ascii(PathView name) {
-    return std::ranges::all_of(name,
-                               [](Char character) { return character > 0 && character < 127; });
-}
-
 // Whether an ASCII name that is not in `listing` is sure not to exist.
 bool is_exhaustive(const Directory& directory, const Listing& listing) {
     if (!directory.stores_data()) {

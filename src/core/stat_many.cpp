@@ -4,7 +4,6 @@ namespace briskfs {
 
 namespace {
 
-constexpr Duration warm_stat = 2us;
 constexpr std::size_t smallest_group = 3;  // Fewer do not repay opening their directory.
 
 // Where listings carry stats: the requests that repay one, and the entries that each pays for.

@@ -18,6 +18,10 @@ public:
 
     [[nodiscard]] std::size_t size() const { return requests_.size(); }
 
+    [[nodiscard]] const Char* path(std::size_t request) const {
+        return &text_[requests_[request].path];
+    }
+
     // Requests are answered a directory at a time, and a position counts in that order.
     // Works until the positions below `end` are answered.
     bool advance(Deadline deadline, std::size_t end) { return loop_.finish(deadline, end); }

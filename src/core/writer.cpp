@@ -10,7 +10,6 @@ namespace {
 
 constexpr Duration warm_file = 30us;
 constexpr std::size_t job_overhead = 256;
-constexpr std::size_t largest_write = std::size_t{1} << 20U;  // Between looks at the deadline.
 
 constexpr std::uint32_t set_id_bits = 06000;
 

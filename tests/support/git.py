@@ -7,6 +7,8 @@ import subprocess
 import pytest
 
 import briskfs
+from support import wine
+from support.helpers import is_wine
 
 
 def isolate(monkeypatch, home):
@@ -20,9 +22,11 @@ def isolate(monkeypatch, home):
 
 
 def git(directory, *arguments):
+    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *arguments]
+    if is_wine:
+        return wine.run_on_host(command, directory, variables=("GIT_", "XDG_CONFIG_HOME", "HOME"))
     if not shutil.which("git"):
         pytest.skip("needs git as the oracle")
-    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *arguments]
     return subprocess.run(command, cwd=directory, capture_output=True, check=True).stdout
 
 

@@ -54,8 +54,8 @@ def walked(root):
 def fields(stat):
     """Every field of a stat_result but the access time, which reading may change."""
     names = [name for name in dir(stat) if name.startswith("st_") and "atime" not in name]
-    if os.name == "nt":  # A listing has no link count, and lags behind a directory's contents.
-        unlisted = ("st_nlink", "st_size", "st_mtime") if S_ISDIR(stat.st_mode) else ("st_nlink",)
+    if os.name == "nt":  # A listing lags behind a directory's contents.
+        unlisted = ("st_size", "st_mtime") if S_ISDIR(stat.st_mode) else ()
         return {name: getattr(stat, name) for name in names if not name.startswith(unlisted)}
     return {name: getattr(stat, name) for name in names}, stat[:7], stat[8:]
 

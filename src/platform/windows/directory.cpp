@@ -32,6 +32,20 @@ Error truncate(HANDLE file) {
     return done ? Error{} : last_error();
 }
 
+// Win32 has several codes for a directory that is not there, and they depend on the filesystem.
+// So this asks in the way that os.scandir does.
+Error as_scandir_fails(PathView path, Error error) {
+    const bool ends_directory = path.empty() || is_separator(path.back()) || path.back() == L':';
+    const Path pattern = Path(path).append(ends_directory ? L"*.*" : L"\\*.*");
+    WIN32_FIND_DATAW found{};
+    HANDLE search = FindFirstFileW(pattern.c_str(), &found);
+    if (search == INVALID_HANDLE_VALUE) {
+        return last_error();
+    }
+    FindClose(search);
+    return error;
+}
+
 }  // namespace
 
 Directory Directory::borrow(int descriptor) {
@@ -56,8 +70,10 @@ Result<Directory> Directory::open(const Char* path, Follow follow, Purpose purpo
     auto [opened, error] =
         open_handle(as_base(handle_), path, {access, FILE_OPEN, options}, follow);
     if (error) {
-        // The code that os.scandir gives for a missing directory.
-        return {{}, error.code == ERROR_FILE_NOT_FOUND ? Error{ERROR_PATH_NOT_FOUND} : error};
+        const Cause cause = cause_of(error);
+        const bool is_absent = cause == Cause::not_found || cause == Cause::not_directory;
+        const bool lists_path = purpose == Purpose::list && handle_ == -1;
+        return {{}, is_absent && lists_path ? as_scandir_fails(path, error) : error};
     }
     if (opened.is_link) {
         return {{}, error_for(Cause::link)};
