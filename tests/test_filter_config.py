@@ -105,7 +105,9 @@ def test_conditional_includes(home, condition, holds):
 
 def test_a_condition_may_name_an_absolute_path(home):
     # Under Wine, git runs on Linux and knows the directory by another path.
-    spellings = [home.resolve().as_posix(), *([wine.host_path(home)] if is_wine else [])]
+    spellings = [home.resolve().as_posix()]
+    if is_wine:
+        spellings.append(wine.run_on_host(["realpath", "."], home, ()).decode().strip())
     text = "".join(f'[includeIf "gitdir:{path}/"]\npath = more\n' for path in spellings)
     write(home, {".gitconfig": text, "more": CHOSEN})
     assert ignored(home) == "chosen"

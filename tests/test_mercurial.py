@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from support.slowfs import backing, counts
+from support.helpers import is_wine
+from support.slowfs import backing, counts, require
 
 pytest.importorskip("mercurial")
 
-BACKGROUND = "briskfs: closing files in the background"
+BACKGROUND = "ing files in the background"  # Closing, or for a stream, writing.
 PARALLEL = "briskfs: reading the working directory in parallel"
 NO_SPACE = "No space left on device"
 OLD = 1_500_000_000
@@ -64,8 +65,8 @@ class Project:
 
     def __init__(self, directory, *extra):
         self.root = directory / "project"
-        # More files than Mercurial needs to start its workers.
-        names = [f"d{index % 7}/e{index % 2}/f{index}" for index in range(280)]
+        # More files than Mercurial needs to start its workers, where there is time for that.
+        names = [f"d{index % 7}/e{index % 2}/f{index}" for index in range(56 if is_wine else 280)]
         for name in [*names, *extra]:
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             (self.root / name).write_text(f"{name}\n")
@@ -74,7 +75,7 @@ class Project:
             (self.root / "link").symlink_to("d0")
         hg(self.root, "init", brisk=False)
         hg(self.root, "commit", "-qAm", "one", brisk=False)
-        (self.root / names[99]).write_bytes(os.urandom(200_000))  # Splits its revlog in two.
+        (self.root / names[43]).write_bytes(os.urandom(200_000))  # Splits its revlog in two.
         hg(self.root, "commit", "-m", "two", brisk=False)
         self.bundle, self.stream = directory / "plain.hg", directory / "stream.hg"
         hg(self.root, "bundle", "--all", "--type=none-v2", self.bundle, brisk=False)
@@ -93,6 +94,7 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="module")
 def doomed(tmp_path_factory):
     """On slowfs, the close of this project's last file fails."""
+    require()
     return Project(tmp_path_factory.mktemp("doomed"), "z/fail-close")
 
 
@@ -121,6 +123,24 @@ def test_unbundling_writes_the_same_store(project, slow_repository, tmp_path, ki
     assert BACKGROUND in output
     assert revlogs(backing(slow_repository)) == revlogs(tmp_path)
     assert "checked 2 changesets" in hg(backing(slow_repository), "verify", brisk=False)
+
+
+@pytest.mark.parametrize("store_mode", [0o755, 0o2770], ids=["usual", "shared with a group"])
+def test_streamed_files_of_any_size_get_mercurials_modes(project, tmp_path, store_mode):
+    source = """
+        from hgext3rd.briskfs import _stream
+        _stream.LARGEST_FILE = 1000
+    """
+    stores = []
+    for brisk in False, True:
+        root = tmp_path / str(brisk)
+        hg(tmp_path, "init", root, brisk=False)
+        (root / ".hg/store").chmod(store_mode)
+        config = [extension(tmp_path, source)] if brisk else []
+        hg(root, "unbundle", project.stream, brisk=brisk, config=config)
+        stores.append(revlogs(root))
+    assert stores[0] == stores[1]
+    assert max(len(data) for _, data in stores[1].values()) > 200_000
 
 
 @TRANSFERS

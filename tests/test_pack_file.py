@@ -213,7 +213,7 @@ def test_commits_wait_for_the_disk_once_anything_may_be_durable(tmp_path):
         assert [waits(first), waits(second), waits(first)] == [False, True, True]
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="needs Linux's I/O counters")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's I/O counters")
 def test_an_append_moves_as_few_bytes_for_a_long_file_as_for_a_short_one(tmp_path):
     def bytes_moved():
         return sum(int(word) for word in Path("/proc/self/io").read_text().split()[1:4:2])

@@ -48,6 +48,19 @@ def test_the_last_write_to_a_path_wins(slowfs):
     assert (backing(root) / "d" / "a").read_bytes() == b"89"
 
 
+@posix_only
+def test_a_link_does_not_lead_its_neighbours_astray(tmp_path):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "elsewhere").mkdir()
+    for number in range(0, 300, 3):
+        (tmp_path / f"d/{number}").symlink_to(f"../elsewhere/{number}")
+    with briskfs.Writer(tmp_path) as writer:
+        for number in range(300):
+            writer.write(f"d/{number}", b"%d" % number)
+    assert [int((tmp_path / f"d/{n}").read_bytes()) for n in range(300)] == list(range(300))
+    assert len(os.listdir(tmp_path / "elsewhere")) == 100
+
+
 @each_thread_count
 def test_every_failure_is_raised_with_its_path(tmp_path, threads):
     (tmp_path / "file").touch()

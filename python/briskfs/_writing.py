@@ -66,6 +66,7 @@ class Writer(Finishing):
     """
 
     __module__ = "briskfs"
+    _creation_mode = 0o666  # Less the umask. The Mercurial extension needs others.
 
     def __init__(
         self, root: AnyPath, *, threads: int | None = None, max_buffered: int = 32 << 20
@@ -97,7 +98,7 @@ class Writer(Finishing):
         if mtime_ns is not None:
             limit = 2**62 * _NANOSECONDS
             modified = divmod(_checks.integer("mtime_ns", mtime_ns, -limit, limit), _NANOSECONDS)
-        native.write(path, data, mode, modified)
+        native.write(path, data, mode, modified, self._creation_mode)
 
     def drain(self) -> None:
         """Wait for the files queued so far. Raises the first failure, with all as `.failures`."""

@@ -140,6 +140,28 @@ py::object stat_many(const py::tuple& paths, std::optional<int> dir_fd, bool fol
     return results;
 }
 
+// The names in each directory, as bytes, or None where that fails.
+py::object list_many(const py::list& paths) {
+    std::vector<Listing> listings(paths.size());
+    std::vector<platform::Error> errors(paths.size());
+    for (std::size_t index = 0; index < listings.size(); ++index) {
+        listings[index].prefix = PathArgument(paths[index].ptr()).view();
+    }
+    const Owned<ParallelLoop> loop(new ParallelLoop(Pool::automatic, 4 * warm_stat));
+    loop->pool().assume(500us);  // Only slow storage is worth this call.
+    loop->start(listings.size(), [&](std::size_t index) {
+        auto [directory, error] = platform::Directory().open(
+            listings[index].prefix.c_str(), platform::Follow::yes, platform::Purpose::list);
+        errors[index] = error ? error : listings[index].read(directory, SIZE_MAX).error;
+    });
+    until_done([&](Deadline deadline) { return loop->finish(deadline); });
+    return make_list(listings.size(), [&](std::size_t index) {
+        const auto name = [&](std::size_t at) { return to_python(listings[index].name(at), true); };
+        return errors[index] ? none()
+                             : Ref::borrow(make_list(listings[index].items.size(), name).ptr());
+    });
+}
+
 }  // namespace
 
 void bind_reading(PyObject* handle) {
@@ -164,6 +186,7 @@ void bind_reading(PyObject* handle) {
     module.def("collect", [](py::handle running) { return collect(running.ptr()); });
     module.def("scan", scan);
     module.def("stat_many", stat_many);
+    module.def("list_many", list_many);
 }
 
 }  // namespace briskfs::python

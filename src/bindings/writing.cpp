@@ -61,10 +61,12 @@ template <typename Worker> void drain(Worker& worker) {
 }
 
 void write(Writer& writer, py::handle name, py::handle bytes, std::optional<std::uint32_t> mode,
-           std::optional<std::pair<std::int64_t, std::int64_t>> modified) {
+           std::optional<std::pair<std::int64_t, std::int64_t>> modified,
+           std::uint32_t creation_mode) {
     const PathArgument path(name.ptr());
     const Buffer data(bytes.ptr());
     Writer::Request request{path.view(), path.is_bytes(), data.data(), mode};
+    request.creation_mode = creation_mode;
     if (modified) {
         request.modified = {modified->first, modified->second};
     }

@@ -165,32 +165,35 @@ platform::Result<platform::Facts> Root::examine(const Path& relative) const {
     return directory_.examine(relative.c_str(), Follow::no, platform::Detail::ownership);
 }
 
-OpenedFile Root::open_file(const Path& relative, Access access) const {
-    OpenedFile opened;
+OpenedFile Root::open_file(const Path& relative, Access access, std::uint32_t creation_mode,
+                           std::optional<Directory> parent) const {
+    OpenedFile opened{.parent = std::move(parent), .met_no_link = true};
     const auto [prefix, name] = split(relative);
     if (name.empty() || is_dot_dot(name)) {
         refuse(opened, Failure::Kind::irregular);
         return opened;
     }
-    if (!prefix.empty()) {
-        auto parent = directory_.open_without_links(Path(prefix).c_str());
-        if (!parent.error) {
-            opened.parent = std::move(parent.value);
+    if (!prefix.empty() && !opened.parent) {
+        auto reached = directory_.open_without_links(Path(prefix).c_str());
+        if (!reached.error) {
+            opened.parent = std::move(reached.value);
         }
     }
     if (prefix.empty() || opened.parent) {
         opened.name = name;
-        const Directory& parent = opened.parent ? *opened.parent : directory_;
-        adopt(opened, parent.open_file(opened.name.c_str(), access, Follow::no));
-        if (cause_of(opened.error) != Cause::link) {
+        const Directory& base = opened.parent ? *opened.parent : directory_;
+        adopt(opened, base.open_file(opened.name.c_str(), access, Follow::no, creation_mode));
+        // The directory may have been removed since it was opened.
+        if (cause_of(opened.error) != Cause::link && cause_of(opened.error) != Cause::not_found) {
             return opened;
         }
     }
-    walk(relative, access, opened);
+    walk(relative, access, creation_mode, opened);
     return opened;
 }
 
-void Root::walk(const Path& relative, Access access, OpenedFile& opened) const {
+void Root::walk(const Path& relative, Access access, std::uint32_t creation_mode,
+                OpenedFile& opened) const {
     const std::vector<PathView> all = components(relative);
     std::deque<Path> ahead(all.begin(), all.end());
     std::vector<Path> behind;  // Real directories, from the root to `opened.parent`.
@@ -215,7 +218,7 @@ void Root::walk(const Path& relative, Access access, OpenedFile& opened) const {
         const Directory& parent = opened.parent ? *opened.parent : directory_;
         const Char* name = opened.name.c_str();
         if (ahead.empty()) {
-            adopt(opened, parent.open_file(name, access, Follow::no));
+            adopt(opened, parent.open_file(name, access, Follow::no, creation_mode));
         } else {
             auto next = parent.open(name, Follow::no, Purpose::resolve);
             if (cause_of(next.error) == Cause::not_found && access != Access::append) {
@@ -239,6 +242,7 @@ void Root::walk(const Path& relative, Access access, OpenedFile& opened) const {
         if (target.error) {
             return;
         }
+        opened.met_no_link = false;
         if (++links > most_links) {
             opened.error = platform::error_for(Cause::link);
             return;

@@ -17,6 +17,7 @@ struct OpenedFile {
     // Where a `Root` found it, with every link resolved. Without a parent it is in the root.
     std::optional<platform::Directory> parent;
     Path name;
+    bool met_no_link = false;  // So `parent` is also that of the other names under its prefix.
 };
 
 // Opens any path, and makes missing parents unless `access` is for an existing file.
@@ -42,14 +43,18 @@ public:
     [[nodiscard]] std::optional<Path> confine(PathView path) const;
 
     // Takes a result of `confine`. Makes missing parents as `open_making_parents` does.
-    [[nodiscard]] OpenedFile open_file(const Path& relative, platform::Access access) const;
+    // `parent` saves the way there: it is that of a file with the same prefix that `met_no_link`.
+    [[nodiscard]] OpenedFile open_file(const Path& relative, platform::Access access,
+                                       std::uint32_t creation_mode = platform::usual_creation_mode,
+                                       std::optional<platform::Directory> parent = {}) const;
 
     // What a result of `confine` names. It may fail where a link is on the way.
     platform::Result<platform::Facts> examine(const Path& relative) const;
 
 private:
     [[nodiscard]] std::optional<std::vector<PathView>> names_from_root(PathView path) const;
-    void walk(const Path& relative, platform::Access access, OpenedFile& opened) const;
+    void walk(const Path& relative, platform::Access access, std::uint32_t creation_mode,
+              OpenedFile& opened) const;
 
     platform::Directory directory_;
     Path path_;

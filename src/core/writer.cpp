@@ -9,6 +9,7 @@ using platform::Access;
 namespace {
 
 constexpr Duration warm_file = 30us;
+constexpr Duration turn_time = 1ms;
 constexpr std::size_t job_overhead = 256;
 
 constexpr std::uint32_t set_id_bits = 06000;
@@ -35,7 +36,8 @@ std::optional<Writer::Job> Writer::job_for(const Request& request) const {
         return std::nullopt;
     }
     const std::size_t key = lexical_hash(*relative);
-    return Job{std::move(*relative), request.as_bytes, {}, request.mode, request.modified, key};
+    return Job{std::move(*relative), request.as_bytes,      {}, request.mode,
+               request.modified,     request.creation_mode, key};
 }
 
 Failure Writer::refusal(const Request& request) const {
@@ -80,40 +82,73 @@ void Writer::enqueue(Job job) {
     ++queued_;
 }
 
-bool Writer::step() {
-    Lock lock(mutex_);
-    if (turns_.empty()) {
-        return false;
-    }
+// Quick files go several at a time, so that their directory is opened once and stays on one core.
+std::vector<Writer::Job> Writer::take_turn() {
     auto& lane = *turns_.front();
     turns_.pop_front();
-    const Job job = std::move(lane.second.front());
-    lane.second.pop_front();
+    const auto most = static_cast<std::size_t>(pool_.is_slow() ? 1 : turn_time / pool_.latency());
+    std::vector<Job> jobs;
+    std::size_t bytes = 0;
+    do {
+        bytes += jobs.emplace_back(std::move(lane.second.front())).cost;
+        lane.second.pop_front();
+    } while (!lane.second.empty() && jobs.size() < most && bytes < largest_write);
     if (lane.second.empty()) {
         lanes_.erase(lanes_.find(lane.first));
     } else {
         turns_.push_back(&lane);
     }
-    const std::size_t queued = --queued_;
-    ++running_;
+    queued_ -= jobs.size();
+    running_ += jobs.size();
+    return jobs;
+}
+
+bool Writer::step() {
+    Lock lock(mutex_);
+    if (turns_.empty()) {
+        return false;
+    }
+    std::vector<Job> jobs = take_turn();
+    const std::size_t queued = queued_;
     lock.unlock();
     if (queued > 0) {
         pool_.wake(queued);
     }
 
     const Instant started = Clock::now();
-    OpenedFile opened = open(job);
-    std::string_view data = job.data;
-    opened.error = opened.error ? opened.error : opened.file.write(data);
-    complete(job, opened);
+    std::size_t done = 0;
+    std::size_t bytes = 0;
+    std::optional<platform::Directory> parent;
+    for (; done < jobs.size() && Clock::now() - started < 2 * turn_time; ++done) {
+        OpenedFile opened = open(jobs[done], std::exchange(parent, std::nullopt));
+        std::string_view data = jobs[done].data;
+        bytes += data.size();
+        opened.error = opened.error ? opened.error : opened.file.write(data);
+        complete(jobs[done], opened);
+        if (opened.met_no_link && !opened.error) {
+            parent = std::move(opened.parent);
+        }
+    }
+    parent.reset();
     // Copying a large file is work for a processor, not waiting.
-    pool_.observe(Clock::now() - started, 1 + (job.data.size() >> 16U));
-    retire(job);
+    pool_.observe(Clock::now() - started, done + (bytes >> 16U));
+    lock.lock();
+    retire(std::span(jobs).first(done));
+    for (Job& left : std::span(jobs).subspan(done)) {  // They turned out to be slow.
+        --running_;
+        enqueue(std::move(left));
+    }
+    const std::size_t added = queued_ - std::min(queued_, queued);
+    lock.unlock();
+    if (added > 0) {
+        pool_.wake(added);
+    }
     return true;
 }
 
-OpenedFile Writer::open(const Job& job) const {
-    OpenedFile opened = root_.open_file(job.relative, Access::overwrite);
+OpenedFile Writer::open(const Job& job, std::optional<platform::Directory> parent) const {
+    OpenedFile opened =
+        root_.open_file(job.relative, Access::overwrite, job.creation_mode, std::move(parent));
     if (!opened.error && job.mode) {  // Before the data, which may be a secret.
         opened.error = opened.file.set_mode(*job.mode & ~set_id_bits);
     }
@@ -132,7 +167,6 @@ void Writer::complete(const Job& job, OpenedFile& opened) {
         const platform::Directory& parent = opened.parent ? *opened.parent : root_.directory();
         opened.error = parent.set_times(opened.name.c_str(), nullptr, &*job.modified);
     }
-    opened.parent.reset();
     changes::record();
     if (opened.error) {
         const std::lock_guard lock(mutex_);
@@ -140,18 +174,20 @@ void Writer::complete(const Job& job, OpenedFile& opened) {
     }
 }
 
-void Writer::retire(const Job& job) {
-    const std::lock_guard lock(mutex_);
-    buffered_ -= job.cost;
-    running_ -= job.cost > 0 ? 1 : 0;  // A file written directly costs nothing, and never queued.
-    if (--unfinished_[job.ticket] == 0) {
-        unfinished_.erase(job.ticket);
-    }
-    if (std::list<Job>& later = followers_[job.key]; later.empty()) {
-        followers_.erase(job.key);
-    } else {
-        enqueue(std::move(later.front()));
-        later.pop_front();
+// Needs the lock.
+void Writer::retire(std::span<const Job> jobs) {
+    for (const Job& job : jobs) {
+        buffered_ -= job.cost;
+        running_ -= job.cost > 0 ? 1 : 0;  // One written directly costs nothing, and never queued.
+        if (--unfinished_[job.ticket] == 0) {
+            unfinished_.erase(job.ticket);
+        }
+        if (std::list<Job>& later = followers_[job.key]; later.empty()) {
+            followers_.erase(job.key);
+        } else {
+            enqueue(std::move(later.front()));
+            later.pop_front();
+        }
     }
     progress_.notify_all();
 }
@@ -205,7 +241,10 @@ void Writer::forget_all() {
 
 Writer::SlowWrite::~SlowWrite() {
     if (job_) {
-        writer_.retire(*job_);
+        opened_ = {};
+        Lock lock(writer_.mutex_);
+        writer_.retire({&*job_, 1});
+        lock.unlock();
         writer_.pool_.wake();
     }
 }

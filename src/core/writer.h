@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <span>
 
 #include "core/pool.h"
 #include "core/root.h"
@@ -17,6 +18,7 @@ public:
         std::string_view data;  // What is left of it, for a file too large to buffer.
         std::optional<std::uint32_t> mode;
         std::optional<platform::Time> modified;
+        std::uint32_t creation_mode = platform::usual_creation_mode;
     };
 
     Writer(Root root, std::size_t threads, std::size_t max_buffered);
@@ -45,6 +47,7 @@ private:
         std::string data;
         std::optional<std::uint32_t> mode;
         std::optional<platform::Time> modified;
+        std::uint32_t creation_mode;
         std::size_t key = 0;  // Equal for the spellings of one path.
         std::size_t cost = 0;
         std::uint64_t ticket = 0;
@@ -56,9 +59,11 @@ private:
     [[nodiscard]] static std::size_t cost_of(const Request& request);
     void enqueue(Job job);
     bool step();
-    [[nodiscard]] OpenedFile open(const Job& job) const;
+    [[nodiscard]] std::vector<Job> take_turn();
+    [[nodiscard]] OpenedFile open(const Job& job,
+                                  std::optional<platform::Directory> parent = {}) const;
     void complete(const Job& job, OpenedFile& opened);
-    void retire(const Job& job);
+    void retire(std::span<const Job> jobs);
     template <typename Done> bool wait(Deadline deadline, Done done);
     void finish_before_fork();
     void forget_all();

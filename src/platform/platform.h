@@ -205,6 +205,9 @@ enum class Access : std::uint8_t {
     overwrite,        // Creates or truncates.
 };
 
+// What a new file gets, less the umask. Windows has no such thing.
+inline constexpr std::uint32_t usual_creation_mode = 0666;
+
 class File;
 
 // An open directory. Paths given to its methods are relative to it, unless they are absolute.
@@ -238,7 +241,8 @@ public:
     Result<Path> read_link(const Char* path) const;
 
     // Never blocks on a FIFO. The caller checks the type of what it opened.
-    Result<File> open_file(const Char* path, Access access, Follow follow) const;
+    Result<File> open_file(const Char* path, Access access, Follow follow,
+                           std::uint32_t creation_mode = usual_creation_mode) const;
     [[nodiscard]] Error make_directory(const Char* path) const;
 
     // Follows no link. A null time stays as it is.

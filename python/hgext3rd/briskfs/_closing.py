@@ -61,7 +61,7 @@ class Closes:
                 file.flush()
                 start = perf_counter()
         except OSError as failure:
-            self._failure = self._failure or failure  # A writer thread would drop it.
+            self.fail(failure)  # A writer thread would drop it.
             raise
         self.streak = self.streak + 1 if perf_counter() - start > SLOW_SECONDS else 0
         if self.streak >= SLOW_STREAK:
@@ -72,13 +72,16 @@ class Closes:
                     self._ui.debug(b"briskfs: closing files in the background\n")
                     self._closer = Closer()
 
+    def fail(self, failure: OSError) -> None:
+        self._failure = self._failure or failure
+
     def drain(self) -> None:
         """Waits for every close, and raises if any has ever failed."""
         if self._closer is not None and self._process == os.getpid():
             try:
                 self._closer.drain()
             except OSError as failure:
-                self._failure = self._failure or failure
+                self.fail(failure)
         if self._failure:
             raise self._failure
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from mercurial import dirstate, extensions, localrepo, util, vfs
@@ -69,7 +70,9 @@ def _transaction(stock: Any, repo: Any, description: bytes, *args: Any, **kwargs
         if description == b"clone":
             from mercurial import streamclone
 
-            wrap(ui, streamclone, "_write_files", _store.write_stream)
+            from . import _stream
+
+            wrap(ui, streamclone, "_write_files", partial(_stream.write_files, ui))
     return transaction
 
 

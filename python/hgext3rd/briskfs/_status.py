@@ -13,19 +13,14 @@ from collections.abc import Sequence
 from itertools import islice
 from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IFREG, ST_MTIME
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mercurial import util
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    from briskfs import Table
 
 SLOW_SECONDS = 50e-6  # For each stat. A warm local one takes a twentieth of this.
 PATIENCE_SECONDS = 5e-3  # Waiting that it takes to be worth loading briskfs and starting threads.
 PROBE_FILES = 16
-READERS = 16  # Directories being read at once.
+BATCH = 512  # Directories that are read at once.
 
 Listing = list[tuple[bytes, int, Any]]
 
@@ -73,8 +68,9 @@ class Walk:
         self._root: bytes = state._join(b"")
         self._probed = False
         self._lost = 0.0  # Time spent beyond what quick storage would have taken.
-        self._readers: ThreadPoolExecutor | None = None
-        self._ahead: dict[bytes, Future[Table[bytes]]] = {}
+        self._is_slow = False
+        self._expected: dict[bytes, None] = {}  # Directories that the walk will enter, last first.
+        self._ahead: dict[bytes, Listing | None] = {}  # None for one that could not be read.
         self._whole_seconds = False
 
     def __enter__(self) -> None:
@@ -82,21 +78,17 @@ class Walk:
 
     def __exit__(self, *_: object) -> None:
         _current.walk = self._outer
-        if self._readers:
-            self._readers.shutdown(cancel_futures=True)
 
     def _measure(self, start: float, count: int) -> None:
         excess = perf_counter() - start - count * SLOW_SECONDS
         # One long wait says little: the process may just have lost the CPU.
         self._lost = max(0.0, self._lost + min(excess, PATIENCE_SECONDS / 2))
-        if self._lost > PATIENCE_SECONDS and not self._readers:
-            from concurrent.futures import ThreadPoolExecutor
-
+        if self._lost > PATIENCE_SECONDS and not self._is_slow:
             self._ui.debug(b"briskfs: reading the working directory in parallel\n")
-            self._lost = 0.0  # The next call is measured too.
+            self._lost = 0.0  # The next line comes back here through the wrapper.
             (sample,) = util.statfiles([os.fsencode(__file__)])
             self._whole_seconds = not hasattr(sample, "st_mtime_ns")
-            self._readers = ThreadPoolExecutor(READERS)
+            self._is_slow = True
 
     def _as_stock(self, result: os.stat_result) -> Any:
         return _WholeSeconds(result) if self._whole_seconds else result
@@ -109,54 +101,63 @@ class Walk:
                 start = perf_counter()
                 os.path.lexists(self._root + name)
                 self._measure(start, 1)
-                if self._readers:
+                if self._is_slow:
                     break
-        if self._readers:
-            try:
-                return self._list_in_bulk(self._readers, path, skip)
-            except OSError:
-                return stock(path, stat=True, skip=skip)
+        self._expected.pop(path, None)
+        if self._is_slow and path not in self._ahead:
+            # Mercurial skips nothing in the root, whose own .hg is no nested repository.
+            others = islice(reversed(self._expected), BATCH if skip else 0)
+            self._read([path, *others], skip)
+        if (listing := self._ahead.pop(path, None)) is not None:
+            return listing
         start = perf_counter()
         listing = stock(path, stat=True, skip=skip)
         self._measure(start, len(listing) + 4)  # Opening and reading it are calls too.
-        if self._readers:
-            self._read_ahead(self._readers, path, listing)
+        if self._is_slow:
+            self._expect_children(path, listing)
         return listing
 
-    def _list_in_bulk(
-        self, readers: ThreadPoolExecutor, path: bytes, skip: bytes | None
-    ) -> Listing:
-        from ._native import statdir
+    def _read(self, directories: list[bytes], skip: bytes | None) -> None:
+        from ._native import list_many, stat_many
 
-        ahead = self._ahead.pop(path, None)
-        table = statdir(path) if ahead is None or ahead.cancel() else ahead.result()
-        listing: Listing = []
-        for entry in table:
-            name, kind = entry.name, S_IFMT(entry.mode)
-            if name == skip and kind == S_IFDIR:
-                return []  # A nested repository.
-            listing.append((name, kind, self._as_stock(entry.stat(follow_symlinks=False))))
-        self._read_ahead(readers, path, listing)
-        return listing
+        listed = dict(zip(directories, list_many(directories), strict=True))
+        paths = []
+        for directory, names in listed.items():
+            self._expected.pop(directory, None)
+            self._ahead[directory] = None
+            prefix = os.path.join(directory, b"")
+            if names and skip in names and _is_directory(prefix + skip):
+                names.clear()  # A nested repository.
+            paths += [prefix + name for name in names or ()]
+        try:
+            results = iter(stat_many(paths, follow_symlinks=False))
+        except OSError:
+            return
+        for directory, names in listed.items():
+            if names is not None:
+                listing = self._ahead[directory] = [
+                    (name, S_IFMT(result.st_mode), self._as_stock(result))
+                    for name, result in zip(names, results, strict=False)
+                    if result
+                ]
+                self._expect_children(directory, listing)
 
-    def _read_ahead(self, readers: ThreadPoolExecutor, path: bytes, listing: Listing) -> None:
-        """Starts on the subdirectories that the walk will enter. A wrong guess only costs time."""
-        from ._native import statdir
-
+    def _expect_children(self, path: bytes, listing: Listing) -> None:
+        """Notes the subdirectories that the walk will enter. A wrong guess only costs time."""
         if not path.startswith(self._root):
             return
         parent = path[len(self._root) :]
-        for name, kind, _ in reversed(listing):  # The walk takes the last one first.
+        for name, kind, _ in listing:
             if kind != S_IFDIR or name == b".hg":
                 continue
             child = parent + b"/" + name if parent else name
             wanted = self._enters_ignored or not self._state._ignore(child)
             if wanted and self._match.visitchildrenset(child):
-                self._ahead[self._root + child] = readers.submit(statdir, self._root + child)
+                self._expected[self._root + child] = None
 
     def statfiles(self, stock: Any, paths: Sequence[bytes]) -> list[Any]:
         results: list[Any] = []
-        while len(results) < len(paths) and not self._readers:
+        while len(results) < len(paths) and not self._is_slow:
             batch = paths[len(results) : len(results) + PROBE_FILES + len(results) // 8]
             start = perf_counter()
             results += stock(batch)
@@ -173,6 +174,10 @@ class Walk:
                 for one in found
             )
         return results
+
+
+def _is_directory(path: bytes) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def listdir(stock: Any, path: bytes, *args: Any, **kwargs: Any) -> Any:

@@ -8,9 +8,6 @@ nothing is pending when that is released.
 
 from __future__ import annotations
 
-import io
-import os
-import types
 import weakref
 from typing import Any
 
@@ -60,6 +57,11 @@ class _Transaction:
         self.closes.abandon()
 
 
+def open_stores() -> dict[bytes, Closes]:
+    """The closes of each store that is in a transaction."""
+    return {store: transaction.closes for store, transaction in _open.copy().items()}
+
+
 def join(ui: Any, store: bytes, transaction: Any) -> None:
     """Takes part in a transaction, unless it is nested in one that has been joined."""
     if getattr(transaction, "_briskfs_joined", False):
@@ -105,45 +107,3 @@ def open_file(stock: Any, vfs: Any, path: bytes, *args: Any, **kwargs: Any) -> A
 def _is_plain_write(mode: bytes = b"rb", *more: Any, **options: Any) -> bool:
     special = any(options.get(name) for name in ("atomictemp", "checkambig", "backgroundclose"))
     return mode not in (b"r", b"rb") and not more and not special
-
-
-class _StreamCalls:
-    """The `os` module as the writer of a stream clone sees it."""
-
-    write = staticmethod(os.write)
-
-    def __init__(self) -> None:
-        self._revlogs: dict[int, tuple[bytes, _Transaction]] = {}
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(os, name)
-
-    def open(self, path: bytes, *args: Any, **kwargs: Any) -> int:
-        descriptor = os.open(path, *args, **kwargs)
-        for store, transaction in _open.copy().items():
-            inside = path.startswith(store) and path.startswith(FILE_REVLOGS, len(store) + 1)
-            if inside and transaction.wants_file():
-                self._revlogs[descriptor] = path, transaction
-        return descriptor
-
-    def close(self, descriptor: int) -> None:
-        if descriptor not in self._revlogs:
-            os.close(descriptor)
-            return
-        path, transaction = self._revlogs.pop(descriptor)
-        file = io.FileIO(descriptor, "w")
-        file.name = path  # For the message, should the close fail.
-        transaction.close(file)
-
-
-def write_stream(stock: Any, *args: Any, **kwargs: Any) -> Any:
-    """Wraps `streamclone._write_files`, which bypasses the vfs.
-
-    Mercurial's own code still does the writing, so flags and modes are its own.
-    """
-    if not isinstance(stock, types.FunctionType):  # Another extension has taken it over.
-        return stock(*args, **kwargs)
-    names = {**stock.__globals__, "os": _StreamCalls()}
-    write = types.FunctionType(stock.__code__, names, None, stock.__defaults__, stock.__closure__)
-    write.__kwdefaults__ = stock.__kwdefaults__
-    return write(*args, **kwargs)

@@ -141,11 +141,12 @@ Result<Path> Directory::read_link(const Char* path) const {
     return {Path(target.data(), static_cast<std::size_t>(length))};
 }
 
-Result<File> Directory::open_file(const Char* path, Access access, Follow follow) const {
+Result<File> Directory::open_file(const Char* path, Access access, Follow follow,
+                                  std::uint32_t creation_mode) const {
     const int flags = open_flags(access) | open_flags(follow) | O_NOCTTY;
     const auto attempt = [&](int extra) {
         return posix::retry(
-            [&] { return openat(descriptor_of(handle_), path, flags | extra, 0666); });
+            [&] { return openat(descriptor_of(handle_), path, flags | extra, creation_mode); });
     };
     int descriptor = attempt(O_NONBLOCK);
     if (descriptor < 0 && errno == EWOULDBLOCK) {  // A file server's lease is being broken.

@@ -109,7 +109,8 @@ Result<Path> Directory::read_link(const Char* path) const {
     return parse_reparse_point({buffer.data(), size});
 }
 
-Result<File> Directory::open_file(const Char* path, Access access, Follow follow) const {
+Result<File> Directory::open_file(const Char* path, Access access, Follow follow,
+                                  std::uint32_t /*creation_mode*/) const {
     auto [opened, error] = open_handle(as_base(handle_), path, request_for(access), follow);
     if (!error && opened.is_link) {
         error = error_for(Cause::link);
