@@ -26,28 +26,23 @@ template <typename Attempt> Error with_descriptors(Attempt attempt) {
     return without_gil(attempt);
 }
 
-// The path argument of scandir or listdir.
-struct Target {
-    Ref path;            // Null if the call is left to the original.
-    PyObject* as_given;  // For audit events and errors.
-
-    explicit Target(Arguments arguments) : as_given(Py_None) {
-        std::array<PyObject*, 1> bound{};
-        if (!arguments.match(std::array{"path"}, 1, bound)) {
-            return;
-        }
-        if (bound[0] != nullptr && bound[0] != Py_None) {
-            path = plain_path(bound[0]);
-            as_given = path.get();
-        } else {
-            path = Ref(PyUnicode_FromString("."));
-        }
+// Takes the path argument of scandir or listdir, or leaves the call to the original. `list` also
+// gets the argument as errors show it.
+Ref handle_listing(const char* event, PyObject* original, Arguments arguments,
+                   Ref (*list)(const PathArgument& path, PyObject* as_given)) {
+    std::array<PyObject*, 1> bound{};
+    const bool fits = arguments.match(std::array{"path"}, 1, bound);
+    const bool is_default = bound[0] == nullptr || bound[0] == Py_None;
+    const Ref path =
+        !fits ? Ref() : (is_default ? Ref(PyUnicode_FromString(".")) : plain_path(bound[0]));
+    if (!path) {
+        counters::count(counters::listings_passed_through);
+        return call_with_descriptors(original, arguments);
     }
-};
-
-Ref pass_through(PyObject* original, Arguments arguments) {
-    counters::count(counters::listings_passed_through);
-    return call_with_descriptors(original, arguments);
+    PyObject* as_given = is_default ? Py_None : path.get();
+    const PathArgument encoded(path.get());
+    check(PySys_Audit(event, "O", as_given));
+    return list(encoded, as_given);
 }
 
 struct IteratorState {
@@ -142,6 +137,26 @@ Folder::Pointer read_all(DirectoryReader& reader, PyObject* filename) {
     }
 }
 
+Ref start_iterator(const PathArgument& path, PyObject* as_given) {
+    auto reader = std::make_unique<DirectoryReader>(path.view());
+    if (const Error error = with_descriptors([&] { return reader->open(); })) {
+        return fail(exception_for(error, as_given));
+    }
+    return Iterator::create(iterator_type, Ref::borrow(as_given), path.is_bytes(),
+                            std::move(reader));
+}
+
+Ref list_names(const PathArgument& path, PyObject* as_given) {
+    DirectoryReader reader(path.view());
+    const Folder::Pointer folder = read_all(reader, as_given);
+    Ref names(PyList_New(static_cast<Py_ssize_t>(folder->items.size())));
+    for (std::size_t index = 0; index < folder->items.size(); ++index) {
+        PyList_SET_ITEM(names.get(), static_cast<Py_ssize_t>(index),
+                        to_python(folder->name(index), path.is_bytes()).release());
+    }
+    return names;
+}
+
 Type type_in(const Folder::Pointer& folder, std::size_t index, Follow follow) {
     platform::Stat stat;
     return stat_in_folder(folder, index, follow, stat) ? Type::unknown
@@ -189,35 +204,11 @@ Ref join_name(PyObject* /*module*/, Arguments arguments) {
 }  // namespace
 
 Ref handle_scandir(PyObject* original, Arguments arguments) {
-    const Target target(arguments);
-    if (!target.path) {
-        return pass_through(original, arguments);
-    }
-    const PathArgument path(target.path.get());
-    check(PySys_Audit("os.scandir", "O", target.as_given));
-    auto reader = std::make_unique<DirectoryReader>(path.view());
-    if (const Error error = with_descriptors([&] { return reader->open(); })) {
-        raise(exception_for(error, target.as_given));
-    }
-    return Iterator::create(iterator_type, Ref::borrow(target.as_given), path.is_bytes(),
-                            std::move(reader));
+    return handle_listing("os.scandir", original, arguments, start_iterator);
 }
 
 Ref handle_listdir(PyObject* original, Arguments arguments) {
-    const Target target(arguments);
-    if (!target.path) {
-        return pass_through(original, arguments);
-    }
-    const PathArgument path(target.path.get());
-    check(PySys_Audit("os.listdir", "O", target.as_given));
-    DirectoryReader reader(path.view());
-    const Folder::Pointer folder = read_all(reader, target.as_given);
-    Ref names(PyList_New(static_cast<Py_ssize_t>(folder->items.size())));
-    for (std::size_t index = 0; index < folder->items.size(); ++index) {
-        PyList_SET_ITEM(names.get(), static_cast<Py_ssize_t>(index),
-                        to_python(folder->name(index), path.is_bytes()).release());
-    }
-    return names;
+    return handle_listing("os.listdir", original, arguments, list_names);
 }
 
 void bind_listing_shims(PyObject* module) {

@@ -188,7 +188,8 @@ Ref open_raw(const Request& request, const PathArgument& path, Facts& facts) {
         !platform::is_windows && request.kind == 'w' && Deferral::instance().concerns_opens();
     const std::array values{path.object(), mode.get(), Py_True, new_first_opener};
     waive_next_open(tries_new);
-    Ref raw = call_with_descriptors(raw_file::type(), {values.data(), tries_new ? 4U : 2U});
+    Ref raw(
+        call_with_descriptors(raw_file::type(), {values.data(), tries_new ? 4U : 2U}).release());
     const int descriptor = raw_file::descriptor(raw.get());
     // The open has just fetched what this asks for, so it does not block.
     const auto examined =

@@ -145,8 +145,13 @@ Ref exception_for(const Failure& failure) {
     return make_exception(PyExc_OSError, failure.error, message_for(failure.kind), filename.get());
 }
 
-void raise(const Ref& exception) {
+Ref fail(const Ref& exception) {
     PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(exception.get())), exception.get());
+    return {};
+}
+
+void raise(const Ref& exception) {
+    static_cast<void>(fail(exception));
     throw Raised{};
 }
 

@@ -40,6 +40,9 @@ Ref exception_for(platform::Error error, PyObject* filename);
 Ref exception_for(const Failure& failure);
 [[noreturn]] void raise(const Ref& exception);
 
+// The same without a C++ exception, for a handler to return where failing is common.
+[[nodiscard]] Ref fail(const Ref& exception);
+
 // Raises the first, if there is one, with all of them as `.failures`.
 void raise_any(const std::vector<Failure>& failures);
 

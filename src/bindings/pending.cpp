@@ -203,7 +203,7 @@ Ref call_with_descriptors(PyObject* callable, Arguments arguments) {
     const bool held_some = !deferral().is_idle() || ReadAhead::instance().is_busy();
     PyObject* result = try_call(callable, arguments);
     if (result != nullptr || !held_some || PyErr_ExceptionMatches(PyExc_OSError) == 0) {
-        return Ref(result);
+        return Ref::or_null(result);
     }
     PyObject* type = nullptr;
     PyObject* value = nullptr;
@@ -214,11 +214,11 @@ Ref call_with_descriptors(PyObject* callable, Arguments arguments) {
     const int code = number != nullptr ? to_descriptor(number) : 0;
     PyErr_Restore(type, value, traceback);
     if (code != EMFILE && code != ENFILE) {
-        throw Raised{};
+        return {};
     }
     PyErr_Clear();
     release_descriptors();
-    return Ref(try_call(callable, arguments));
+    return forward(callable, arguments);
 }
 
 }  // namespace briskfs::python

@@ -28,7 +28,7 @@ void release_descriptors();
 void finish_stamping_closes(PyObject* path = nullptr);
 
 // Calls `callable`. If the process is out of descriptors while the shims hold some, it releases
-// them and calls it again.
+// them and calls it again. Null if it raises.
 Ref call_with_descriptors(PyObject* callable, Arguments arguments);
 
 // Times are put back by path, so nothing may change where a path leads until they have been.

@@ -60,19 +60,15 @@ void destroy_listing(PyObject* self) {
     TimedListing::destroy(self);
 }
 
-// Gives null if the function raised: a C++ exception would cost more than the whole call.
+// Gives null if the function raised.
 Ref time_call(const Function& timed, Arguments arguments) {
-    const auto forward = [&] {
-        PyObject* result = try_call(timed.function.get(), arguments);
-        return result != nullptr ? Ref(result) : Ref();
-    };
     Observation observation;
     if (!observe(*timed.profiler, timed.signature, arguments, observation)) {
-        return forward();
+        return forward(timed.function.get(), arguments);
     }
     profile::Call& call = observation.call;
     call.start = Clock::now();
-    Ref result = forward();
+    Ref result = forward(timed.function.get(), arguments);
     call.duration = Clock::now() - call.start;
 
     profile::Recorder& recorder = timed.profiler->recorder;

@@ -44,6 +44,8 @@ public:
             throw Raised{};
         }
     }
+    // Keeps a null. A handler may return that, as a C++ exception costs more than a failed stat.
+    static Ref or_null(PyObject* result) { return result != nullptr ? Ref(result) : Ref(); }
     static Ref borrow(PyObject* object) { return Ref(Py_XNewRef(object)); }
     Ref(Ref&& other) noexcept : object_(other.release()) {}
     Ref& operator=(Ref&& other) noexcept {
@@ -104,6 +106,10 @@ private:
 
 // Gives null with an exception set, as the C API does.
 PyObject* try_call(PyObject* callable, Arguments arguments);
+
+inline Ref forward(PyObject* callable, Arguments arguments) {
+    return Ref::or_null(try_call(callable, arguments));
+}
 
 template <typename... Objects> Ref call(PyObject* callable, Objects... objects) {
     const std::array<PyObject*, sizeof...(Objects)> values{objects...};

@@ -22,7 +22,7 @@ Ref handle_close(PyObject* original, Arguments arguments) {
             static_cast<int>(PyLong_AsLongAndOverflow(arguments.values[0], &overflow)))) {
         release_descriptors();
     }
-    return Ref(try_call(original, arguments));
+    return forward(original, arguments);
 }
 
 constexpr std::array<std::pair<const char*, Handler>, 7> handlers{{

@@ -38,7 +38,7 @@ template <Follow follow> Ref stat(PyObject* self, Arguments arguments) {
         arguments.bind(follow == Follow::yes ? "stat" : "lstat", std::array{"path"}, 1, 1)[0]);
     const StatCache::Answer answer = ask(self, path, follow, true);
     if (answer.error) {
-        raise(exception_for(answer.error, path.object()));
+        return fail(exception_for(answer.error, path.object()));
     }
     return lacks_link_count(answer.stat) ? to_listed_stat(answer.stat, path.view())
                                          : to_stat_result(answer.stat);

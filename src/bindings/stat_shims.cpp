@@ -37,7 +37,7 @@ Ref handle(PyObject* original, Arguments arguments, Follow usual) {
     const bool uses_cache =
         is_stat_cache_on.load(std::memory_order_relaxed) && !changes::has_running_child();
     if (!uses_cache && !Deferral::instance().concerns_stats()) {
-        return Ref(try_call(original, arguments));
+        return forward(original, arguments);
     }
     static constexpr std::array names{"path", "dir_fd", "follow_symlinks"};
     std::array<PyObject*, names.size()> bound{};
@@ -49,7 +49,7 @@ Ref handle(PyObject* original, Arguments arguments, Follow usual) {
     const Ref path = is_simple ? plain_path(given) : Ref();
     finish_stamping_closes(path.get());
     if (!path) {
-        return Ref(try_call(original, arguments));
+        return forward(original, arguments);
     }
     if (uses_cache) {
         if (Ref result = cached_stat(path.get(), follows == Py_False ? Follow::no : usual)) {
@@ -61,7 +61,7 @@ Ref handle(PyObject* original, Arguments arguments, Follow usual) {
     const Py_ssize_t named =
         arguments.keywords != nullptr ? PyTuple_GET_SIZE(arguments.keywords) : 0;
     std::copy_n(arguments.values + 1, named, values.begin() + 1);
-    return Ref(try_call(original, {values.data(), 1, arguments.keywords}));
+    return forward(original, {values.data(), 1, arguments.keywords});
 }
 
 }  // namespace
