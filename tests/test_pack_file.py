@@ -236,3 +236,11 @@ def test_a_thousand_files_take_a_handful_of_slow_closes(slowfs):
             pack.append(f"objects/{number}", bytes(4096))
     assert counts(root).written_closes <= 3  # Two journals and the pack.
     assert len(contents(root / "pack")) == 1000
+
+
+def test_the_checksum_is_zlibs_at_every_length_and_alignment():
+    chance = random.Random(0)
+    data = memoryview(chance.randbytes(70_000))
+    for size in [*range(400), 65_535, 65_536]:
+        part, start = data[size % 17 :][:size], chance.getrandbits(32)
+        assert _pack_file._crc32(part, start) == zlib.crc32(part, start)

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from briskfs import _core
+
 APPLICATION_ID = int.from_bytes(b"bfsp", "big")
 FORMAT_VERSION = 1
 PAGE_SIZE = 65536
@@ -44,6 +46,8 @@ _creation_lock = threading.RLock()
 
 Data = bytes | bytearray | memoryview
 Result = TypeVar("Result")
+
+_crc32: Callable[[Data, int], int] = _core.crc32 if _core.has_quick_crc32() else zlib.crc32
 
 
 class PackFile:
@@ -103,7 +107,7 @@ class PackFile:
             for name in names:
                 files[name] = []
                 for crc, data in self._select(connection, query, name):
-                    if not isinstance(data, bytes) or crc != zlib.crc32(data, zlib.crc32(name)):
+                    if not isinstance(data, bytes) or crc != _crc32(data, zlib.crc32(name)):
                         raise self.damage(f"wrong checksum in {os.fsdecode(name)!r}")
                     files[name].append(data)
                     size += len(data) + 1024  # So that a batch of empty files ends too.
@@ -256,12 +260,11 @@ def _wait_for(connection: sqlite3.Connection, statement: str) -> Any:
 
 
 def _rows(files: dict[bytes, Data]) -> Iterator[tuple[bytes, int, Data]]:
-    crc32 = zlib.crc32
     for name in sorted(files):  # In index order, so that each index page is written once.
         data = files[name]
         if len(data) <= CHUNK_SIZE:
-            yield name, crc32(data, crc32(name)), data
+            yield name, _crc32(data, zlib.crc32(name)), data
             continue
         for start in range(0, len(data), CHUNK_SIZE):
             chunk = bytes(memoryview(data)[start : start + CHUNK_SIZE])
-            yield name, crc32(chunk, crc32(name)), chunk
+            yield name, _crc32(chunk, zlib.crc32(name)), chunk

@@ -1,10 +1,11 @@
-// The coarse calls of writing: Closer and Writer.
+// The coarse calls of writing: Closer, Writer and the checksum of Pack.
 #include "bindings/barriers.h"
 #include "bindings/module.h"
 #include "bindings/pending.h"
 #include "bindings/pybind.h"
 #include "bindings/raw_file.h"
 #include "bindings/roots.h"
+#include "core/checksum.h"
 #include "core/closer.h"
 #include "core/writer.h"
 
@@ -98,6 +99,10 @@ void bind_writing(PyObject* handle) {
         }))
         .def("write", write)
         .def("drain", drain<Writer>);
+    module.def("has_quick_crc32", has_quick_crc32);
+    module.def("crc32", [](py::handle data, std::uint32_t start) {
+        return crc32(Buffer(data.ptr()).data(), start);
+    });
 }
 
 }  // namespace briskfs::python
