@@ -8,7 +8,7 @@ using platform::Access;
 
 namespace {
 
-constexpr Duration warm_file = 30us;
+constexpr Duration warm_file = 70us;  // The processor time of one file, on the high side.
 constexpr Duration turn_time = 1ms;
 constexpr std::size_t job_overhead = 256;
 
