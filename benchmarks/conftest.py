@@ -25,6 +25,9 @@ from harness.storage import Storage, spread_children
 
 SESSION = pytest.StashKey[Session]()
 
+if sys.platform != "linux":  # These need /proc, mounts, signals or fd.
+    collect_ignore = [f"test_{name}.py" for name in ("costs", "harness", "ignoring", "profile")]
+
 
 def absolute(text):
     return Path(text).resolve()
@@ -52,8 +55,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     options = config.option
-    if sys.platform != "linux":
-        raise pytest.UsageError("the benchmarks need Linux: elsewhere, run `briskfs doctor`")
+    if sys.platform != "linux" and (options.save or options.study):
+        raise pytest.UsageError("--save and --study need Linux")
     if options.tree and not options.tree.is_dir():
         raise pytest.UsageError(f"--tree: {options.tree} is not a directory")
     if options.rounds is not None and options.rounds < MIN_ROUNDS:

@@ -36,37 +36,26 @@ def hg(directory, *arguments, settings=()):
     return python("-c", LAUNCH, "--cwd", directory, *configuration, *arguments)
 
 
-def repository_of(inputs, source):
-    """A directory with `work`, which holds one commit of `source`, an `empty` one and bundles."""
+@pytest.fixture(scope="session")
+def repository(inputs, sample):
+    """A directory with `work`, which holds one commit of `sample`, an `empty` one and bundles."""
 
     def build(root):
         work = root / "work"
-        shutil.copytree(source, work)
+        shutil.copytree(sample, work)
         hg(work, "init")
         hg(work, "commit", "--addremove", "--user=test", "--date=0 0", "--message=sample")
         hg(work, "bundle", "--all", "--type=none-v2", root / "changes.hg")
         hg(work, "bundle", "--all", "--type=none-v2;stream=v2", root / "stream.hg")
         hg(root, "clone", "--noupdate", "--pull", work, "bare")
         hg(root, "init", "empty")
-        edited, removed, *_ = trees.files_below(source)
+        edited, removed, *_ = trees.files_below(sample)
         (work / edited).write_text("edited")
         (work / removed).unlink()
         (work / "unknown").touch()
         hg(work, "status")
 
-    return inputs.built(f"hg-{source.name}", build)
-
-
-@pytest.fixture(scope="session")
-def repository(inputs, sample):
-    return repository_of(inputs, sample)
-
-
-@pytest.fixture
-def tuned_repository(inputs, storage, sample, small_sample):
-    """The repository and its files for a row that tries several settings on slowfs."""
-    source = small_sample if storage.slow else sample
-    return repository_of(inputs, source), source
+    return inputs.built("hg-sample", build)
 
 
 def race_command(bench, storage, template, arguments, *, answer, size, own_settings=None):
@@ -106,31 +95,29 @@ def test_hg_unbundle(bench, storage, sample, repository):
 
 
 @columns(local=0.97, slow=(1.0, SLOW_CLOSE))
-def test_hg_update(bench, storage, tuned_repository):
+def test_hg_update(bench, storage, sample, repository):
     """`hg update` from the null revision"""
-    repository, source = tuned_repository
     race_command(
         bench,
         storage,
         repository / "bare",
         ["update"],
         answer=clean_working_copy,
-        size=files_in(source),
+        size=files_in(sample),
         own_settings=UPDATE_SETTINGS,
     )
 
 
 @columns(local=0.97, slow=(1.0, SLOW_CLOSE))
-def test_hg_stream_clone(bench, storage, tuned_repository):
+def test_hg_stream_clone(bench, storage, sample, repository):
     """A stream clone, applied from a bundle"""
-    repository, source = tuned_repository
     race_command(
         bench,
         storage,
         repository / "empty",
         ["unbundle", repository / "stream.hg"],
         answer=verified_store,
-        size=files_in(source),
+        size=files_in(sample),
         own_settings=STREAM_SETTINGS,
     )
 

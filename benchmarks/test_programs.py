@@ -9,7 +9,7 @@ import pytest
 
 from harness import trees
 from harness.storage import SLOW_CLOSE, behind, columns
-from harness.workloads import contents, files_in, python, run
+from harness.workloads import contents, files_in, python, run, with_floor
 
 WHEEL_FILES = {
     "METADATA": "Metadata-Version: 2.1\nName: sample\nVersion: 1\n",
@@ -28,6 +28,11 @@ def script(code, source):
         "unpatched": partial(contender, ""),
         "briskfs": partial(contender, "import briskfs; briskfs.patch(); "),
     }
+
+
+def race_program(bench, storage, sample, contenders, answer):
+    contenders = with_floor(contenders, storage)
+    bench.race(contenders, storage.writing(), answer=answer, size=files_in(sample))
 
 
 def output(root, **options):
@@ -65,14 +70,14 @@ def test_tarfile(bench, storage, sample, tar_archive):
     """`tarfile.extractall`, patched"""
     contenders = script("import tarfile; tarfile.open(source).extractall(out)", tar_archive)
     answer = partial(output, mtimes=True)
-    bench.race(contenders, storage.writing(), answer=answer, size=files_in(sample))
+    race_program(bench, storage, sample, contenders, answer)
 
 
 @columns(local=0.97, slow=(4, SLOW_CLOSE))
 def test_zipfile(bench, storage, sample, wheel):
     """`zipfile.extractall`, patched"""
     contenders = script("import zipfile; zipfile.ZipFile(source).extractall(out)", wheel)
-    bench.race(contenders, storage.writing(), answer=output, size=files_in(sample))
+    race_program(bench, storage, sample, contenders, output)
 
 
 @columns(local=0.97, slow=(4, SLOW_CLOSE))
@@ -80,7 +85,7 @@ def test_copytree(bench, storage, sample):
     """`shutil.copytree`, patched"""
     contenders = script("import shutil; shutil.copytree(source, out)", sample)
     answer = partial(output, mtimes=True)
-    bench.race(contenders, storage.writing(), answer=answer, size=files_in(sample))
+    race_program(bench, storage, sample, contenders, answer)
 
 
 @columns(local=0.97, slow=(2.4, SLOW_CLOSE))
@@ -95,26 +100,26 @@ def test_pip(bench, storage, sample, wheel):
         "unpatched": partial(install, []),
         "briskfs": partial(install, ["-m", "briskfs", "run"]),
     }
-    bench.race(contenders, storage.writing(), answer=output, size=files_in(sample))
+    race_program(bench, storage, sample, contenders, output)
 
 
 @pytest.fixture(scope="session")
-def git_repository(inputs, small_sample):
+def git_repository(inputs, sample):
     """A repository of one packed commit."""
 
     def build(root):
-        shutil.copytree(small_sample, root, dirs_exist_ok=True)
+        shutil.copytree(sample, root, dirs_exist_ok=True)
         git = partial(run, "git", "-c", "user.name=test", "-c", "user.email=", cwd=root)
         git("init")
         git("add", "--force", ".")
         git("-c", "gc.auto=0", "commit", "--message", "sample")
         git("gc")
 
-    return inputs.built("git-small-sample", build)
+    return inputs.built("git-sample", build)
 
 
 @columns(local=0.97, slow=(None, SLOW_CLOSE))
-def test_dulwich(bench, storage, small_sample, git_repository):
+def test_dulwich(bench, storage, sample, git_repository):
     """dulwich's clone, patched"""
     contenders = script(
         "from dulwich import porcelain; porcelain.clone(source, out)", git_repository
@@ -124,4 +129,4 @@ def test_dulwich(bench, storage, small_sample, git_repository):
         assert run("git", "status", "--porcelain", cwd=behind(root) / "out") == b""
         return output(root, skip=[".git"])
 
-    bench.race(contenders, storage.writing(), answer=answer, size=files_in(small_sample))
+    race_program(bench, storage, sample, contenders, answer)

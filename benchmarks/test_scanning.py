@@ -66,8 +66,9 @@ def test_scan_table(bench, storage, subject_tree, limit):
         "Mercurial's listdir": mercurial_listdir,
         "scandir-rs": scandir_rs_collect,
         "briskfs": scan_table,
-        "bare system calls": bare_calls(limit, storage),
     }
+    if limit:
+        contenders["bare system calls"] = bare_calls(limit, storage)
     bench.race(contenders, storage.reading(subject_tree), size=entries_in(subject_tree))
 
 

@@ -20,6 +20,7 @@ from harness.workloads import (
     patched,
     records,
     scandir_loop,
+    with_floor,
     write_files,
     write_files_on_threads,
 )
@@ -144,6 +145,7 @@ def test_patched_write(bench, storage):
         "Mercurial's closer": Staged(mercurial),
         "16 Python threads": partial(write_files_on_threads, names_by_directory=names),
     }
+    contenders = with_floor(contenders, storage)
     bench.race(contenders, storage.writing(), answer=contents, size=f"{count:,} files")
 
 

@@ -51,13 +51,14 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"
-      - run: python -m pip install .
-      - name: Measure the runner's disk
-        run: python -m briskfs doctor .
-      - name: Run the benchmark suite, which needs Linux and root
+      - run: python -m pip install ".[bench]"
+      - run: python -m briskfs doctor .
+      - name: Run the rows on the local disk
+        if: runner.os != 'Linux'
+        run: python -m pytest benchmarks --quick
+      - name: Run all rows, some of which need root
         if: runner.os == 'Linux'
         run: |
           sudo apt-get update
           sudo apt-get install -y fd-find
-          python -m pip install ".[bench]"
           sudo CI=1 "$(command -v python)" -m pytest benchmarks --quick

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import zlib
 from pathlib import Path
@@ -34,7 +35,8 @@ class Inputs:
                 draft.rename(path)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-            os.sync()  # Keeps the writeback out of the timings.
+            if hasattr(os, "sync"):
+                os.sync()  # Keeps the writeback out of the timings.
         return path
 
     def flat(self, count):
@@ -85,7 +87,7 @@ def sample(inputs):
 
 @pytest.fixture(scope="session")
 def small_sample(inputs, sample):
-    """A quarter of the sample, for rows with many slow contenders."""
+    """A quarter of the sample, for the study's rows with many slow contenders."""
 
     def build(root):
         names = trees.files_below(sample)
@@ -102,7 +104,9 @@ def million(inputs):
 
 @pytest.fixture(scope="session")
 def limit(scratch):
-    """The program that lists and stats a tree with bare system calls."""
+    """The program that lists and stats a tree with Linux's bare system calls, or else None."""
+    if sys.platform != "linux":
+        return None
     program, source = scratch / "limit", Path(__file__).with_name("limit.cpp")
     subprocess.run(["c++", "-std=c++20", "-O2", "-pthread", "-o", program, source], check=True)
     return program

@@ -48,7 +48,9 @@ MODULES = {
     "writing": ("Writing", ""),
     "programs": (
         "Unchanged programs",
-        "Each is a whole run, from the interpreter's start to its exit.",
+        'Each is a whole run, from the interpreter\'s start to its exit. "Unpatched with no delay" is'
+        " the same program on slowfs with free closes. What it still pays, for its own work and for"
+        " each round trip through FUSE, no background close can hide.",
     ),
     "mercurial": (
         "Mercurial",
@@ -61,7 +63,7 @@ MODULES = {
 
 
 def _kind(name):
-    if name == "bare system calls":
+    if name in ("bare system calls", "unpatched with no delay"):
         return charts.LIMIT
     return charts.OURS if name.startswith(("briskfs", "threads=", "without ")) else charts.OTHERS
 

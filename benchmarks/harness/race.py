@@ -4,13 +4,17 @@ A contender is a function of one directory. It returns its answer, or a function
 the answer once the clock has stopped.
 
 Each contender runs in a process of its own. An audit hook cannot be removed, so a baseline that
-shared a process with `patch()` would be slowed by it.
+shared a process with `patch()` would be slowed by it. Windows cannot fork, and has to make do with
+threads.
 """
 
 import contextlib
+import functools
 import gc
 import multiprocessing
+import os
 import reprlib
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -59,17 +63,18 @@ def _lap(connection, staged, directory, answer):
     return result() if callable(result) else result
 
 
-def _serve(connection, parents_end, contender, place, answer):
+def _serve(connection, contender, place, answer):
     """Runs laps until the parent hangs up."""
-    parents_end.close()
     staged = contender if isinstance(contender, Staged) else Staged(lambda _: contender)
     gc.freeze()  # Collections should not pay for pytest's objects.
-    with contextlib.suppress(KeyboardInterrupt, ConnectionError):
+    with connection, contextlib.suppress(KeyboardInterrupt, ConnectionError):
         try:
             while connection.recv():
                 with place() as directory:
                     reply = _lap(connection, staged, directory, answer)
                 connection.send(("finished", reply))
+        except EOFError:
+            return
         except Exception:
             connection.send(("failed", traceback.format_exc()))
 
@@ -80,10 +85,18 @@ class _Lane:
     def __init__(self, name, contender, place, answer):
         self.name = name
         self.times = []
-        context = multiprocessing.get_context("fork")
-        self._connection, theirs = context.Pipe()
-        arguments = theirs, self._connection, contender, place, answer
-        self._process = context.Process(target=_serve, args=arguments)
+        self._connection, theirs = multiprocessing.Pipe()
+        serve = functools.partial(_serve, theirs, contender, place, answer)
+        if not hasattr(os, "fork"):
+            self._process = threading.Thread(target=serve)
+            self._process.start()
+            return
+
+        def in_child():
+            self._connection.close()
+            serve()
+
+        self._process = multiprocessing.get_context("fork").Process(target=in_child)
         self._process.start()
         theirs.close()
 

@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import briskfs
 from support import slowfs
 
 SLOW_STAT = {"stat_us": 500, "list_us": 500}
@@ -69,12 +71,14 @@ class Storage:
             with self._directory():  # Compiles slowfs once, before any contender is forked.
                 pass
         if self.cold:
+            if sys.platform != "linux":
+                pytest.skip("only Linux can drop its caches")
             need(os.access(DROP_CACHES, os.W_OK), "root, to drop the kernel's caches")
 
     def reading(self, source):
         """Shows `source` to each run."""
         if not self.cold:
-            _warm(source)
+            briskfs.scan(source).table()  # Warms the kernel's caches.
         return functools.partial(self._directory, source)
 
     def writing(self):
@@ -95,10 +99,6 @@ class Storage:
                 os.sync()
                 DROP_CACHES.write_text("3")
             yield str(source or scratch)
-
-
-def _warm(directory):
-    subprocess.run(["du", "-s", directory], stdout=subprocess.DEVNULL, check=True)
 
 
 def behind(directory):

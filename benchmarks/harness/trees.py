@@ -24,7 +24,7 @@ DEBIAN_RULES = b"\n/*\n!/debian/\n"
 def files_below(root):
     """The regular files below `root`, as sorted relative paths."""
     paths = (path for path in Path(root).rglob("*") if path.is_file() and not path.is_symlink())
-    return sorted(str(path.relative_to(root)) for path in paths)
+    return sorted(path.relative_to(root).as_posix() for path in paths)
 
 
 def _source_text(generator):
@@ -94,7 +94,7 @@ def skeleton(source, root):
 def flat(root, count):
     """Makes `count` empty files in one directory."""
     for number in range(count):
-        os.mknod(f"{root}/file-{number:06}.dat", 0o644)
+        os.close(os.open(f"{root}/file-{number:06}.dat", os.O_WRONLY | os.O_CREAT, 0o644))
 
 
 def nested(root, count):

@@ -5,14 +5,18 @@ import os
 import stat
 import subprocess
 import sys
+import tempfile
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import briskfs
 from harness.race import SelfTimed, Staged
 from harness.storage import behind
+from support import slowfs
 
 SCANDIR_LOOP = "os.scandir + stat()"
+NO_DELAY = "unpatched with no delay"
 PAGE = bytes(range(256)) * 16
 RECORD = b"r" * 99 + b"\n"
 
@@ -26,6 +30,22 @@ def patched(function, **options):
         return result
 
     return Staged(lambda _: drained, within=functools.partial(briskfs.patch, **options))
+
+
+def with_floor(contenders, storage):
+    """On slowfs, adds the baseline on a mount without delays, to show what hiding them earns."""
+    baseline = next(iter(contenders.values()))
+
+    def undelayed(root):
+        with (
+            tempfile.TemporaryDirectory(dir=storage.scratch) as scratch,
+            slowfs.mount(scratch, source=behind(root)) as free,
+        ):
+            start = time.perf_counter()
+            answer = baseline(str(free))
+            return SelfTimed(time.perf_counter() - start, answer)
+
+    return contenders | {NO_DELAY: undelayed} if storage.slow else contenders
 
 
 def run(*command, **options):
@@ -149,5 +169,5 @@ def contents(directory, *, mtimes=False, skip=()):
                     facts += [status.st_size, zlib.crc32(file.read())]
             if mtimes:
                 facts.append(status.st_mtime_ns)
-            found[path.removeprefix(f"{root}/")] = tuple(facts)
+            found[path.removeprefix(f"{root}{os.sep}")] = tuple(facts)
     return found

@@ -10,7 +10,7 @@ from briskfs._cli import text
 
 _SLOW = 100e-6  # A call that takes this long is waiting for the storage, and waits can overlap.
 _CLOSES_AT_ONCE = 16
-_READS_AT_ONCE = 6  # Fewer, because reading ahead must wait to see where the program goes.
+_READS_AT_ONCE = 12  # Fewer, because reading ahead must wait to see where the program goes.
 _HAND_OVER = 60e-6  # What stays of a slow call: the kernel's share, and waking a thread.
 _LOCAL_SHARE = 0.5  # What stays of a fast stat, listing or reopening.
 _CACHE_HIT = 0.3e-6
