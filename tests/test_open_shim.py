@@ -18,6 +18,7 @@ from support.helpers import (
     open_descriptors,
     posix_only,
     probes_mounts,
+    run,
     run_unprivileged,
 )
 from support.slowfs import backing, counts
@@ -51,7 +52,7 @@ def describe(opener, path, *arguments, **options):
     with file:
         layers = [file, getattr(file, "buffer", file)]
         layers.append(getattr(layers[-1], "raw", file))
-        names = "name mode encoding errors line_buffering closefd".split()
+        names = "name mode encoding errors line_buffering closefd _blksize".split()
         seen = [(type(x), repr(x), [getattr(x, name, None) for name in names]) for x in layers]
         seen += [file.tell(), file.readable(), layers[1].__sizeof__(), len(caught)]
         seen.append(os.get_inheritable(file.fileno()))
@@ -69,6 +70,24 @@ def test_every_form_of_the_call_equals_the_builtin(tmp_path, deferring):
         call = tmp_path / "file", mode, buffering
         assert describe(open, *call, **more) == describe(plain_open, *call, **more), (call, more)
     assert deferring.stats()["closes_deferred"] > 0
+
+
+def test_the_opens_of_another_audit_hook_are_not_mistaken_for_the_programs(tmp_path):
+    code = """
+        events = []
+        def hook(name, arguments):
+            if name == "open" and arguments[0] == "file":
+                events.append(arguments)
+                open(sys.executable, "rb").close()
+        sys.addaudithook(hook)
+        for opener in open, briskfs.open:
+            for mode in "wwwaaaaa":
+                with opener("file", mode) as file:
+                    file.write(mode)
+        assert events[:8] == events[8:], events
+    """
+    run(code, cwd=tmp_path)
+    assert (tmp_path / "file").read_text() == "waaaaa"
 
 
 def test_bad_paths_fail_as_with_the_builtin(tmp_path):

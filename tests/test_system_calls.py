@@ -79,6 +79,12 @@ def test_open_makes_no_more_calls_than_the_builtin(tmp_path, trace, work):
     assert totals[1] <= totals[0] + (50 if sys.version_info >= (3, 14) else 0)
 
 
+def test_a_written_file_is_statted_once(trace):
+    setup = "briskfs.patch(); briskfs._core.allow_deferral(False); open('first', 'w').close()"
+    calls = trace("for n in range(50): open(f'file{n}', 'wb').close()", setup)
+    assert calls == {"openat": 50, "stat": 50, "lseek": 50, "close": 50}
+
+
 def test_a_reused_handle_is_neither_opened_nor_closed(trace):
     loop = "for n in range({}):\n    with open('log', 'ab') as file: file.write(b'x')"
     calls = trace(loop.format(50), "briskfs.patch()\n" + loop.format(5))

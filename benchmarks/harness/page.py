@@ -48,9 +48,9 @@ MODULES = {
     "writing": ("Writing", ""),
     "programs": (
         "Unchanged programs",
-        'Each is a whole run, from the interpreter\'s start to its exit. "Unpatched with no delay" is'
-        " the same program on slowfs with free closes. What it still pays, for its own work and for"
-        " each round trip through FUSE, no background close can hide.",
+        "Each is a whole run, from the interpreter's start to its exit. The figure with no delay is"
+        " the unpatched program on slowfs with free closes. What it still pays, for its own work"
+        " and for each round trip through FUSE, no background close can hide.",
     ),
     "mercurial": (
         "Mercurial",

@@ -17,7 +17,8 @@ using platform::Type;
 namespace {
 
 std::atomic<bool> is_installed{false};
-thread_local int open_flags = 0;
+thread_local int write_flags = 0;
+thread_local int append_flags = 0;
 thread_local bool is_open_waived = false;
 
 // The arguments of an audit event. One that is missing reads as None.
@@ -31,7 +32,12 @@ struct Event {
 Deferral& deferral() { return Deferral::instance(); }
 
 void on_open(Event event) {
-    const int flags = open_flags = to_descriptor(event[2]);
+    const int flags = to_descriptor(event[2]);
+    if (flags > 0 && PyUnicode_Check(event[1]) && PyUnicode_GET_LENGTH(event[1]) == 1) {
+        const Py_UCS4 mode = PyUnicode_READ_CHAR(event[1], 0);
+        write_flags = mode == 'w' ? flags : write_flags;
+        append_flags = mode == 'a' ? flags : append_flags;
+    }
     const bool is_stdio_write = flags == 0 && PyUnicode_Check(event[1]) &&
                                 PyUnicode_GET_LENGTH(event[1]) > 0 &&
                                 PyUnicode_READ_CHAR(event[1], 0) != 'r';
@@ -276,8 +282,9 @@ bool install_barriers() {
     return is_installed.load(std::memory_order_acquire);
 }
 
-void waive_next_open(bool is_waived) { is_open_waived = is_waived; }
+OpenWaiver::OpenWaiver() { is_open_waived = true; }
+OpenWaiver::~OpenWaiver() { is_open_waived = false; }
 
-int last_open_flags() { return open_flags; }
+int last_open_flags(char mode) { return mode == 'w' ? write_flags : append_flags; }
 
 }  // namespace briskfs::python

@@ -17,10 +17,16 @@ inline void watch_for_sharing() {
     }
 }
 
-// The caller of this thread's next open will see to the barrier itself.
-void waive_next_open(bool is_waived);
+// While it lives, this thread sees to the barrier of its next open itself.
+struct OpenWaiver {
+    OpenWaiver();
+    ~OpenWaiver();
+    OpenWaiver(const OpenWaiver&) = delete;
+    OpenWaiver& operator=(const OpenWaiver&) = delete;
+};
 
-// The flags that Python reported for this thread's latest open.
-int last_open_flags();
+// The flags that Python reported for this thread's latest FileIO in plain mode 'w' or 'a'. Other
+// opens, such as those of another audit hook, may have come since.
+int last_open_flags(char mode);
 
 }  // namespace briskfs::python

@@ -1,19 +1,15 @@
 // The builtin open. For a path opened to write, it stacks the same objects as the builtin does, and
 // intercepts the raw file's close. Any other call, valid or not, goes to the builtin.
-#include <fcntl.h>
-
-#include "bindings/barriers.h"
 #include "bindings/paths.h"
 #include "bindings/pending.h"
 #include "bindings/raw_file.h"
+#include "bindings/raw_open.h"
 #include "bindings/shim.h"
 #include "core/changes.h"
 #include "core/counters.h"
-#include "core/deferral.h"
 
 namespace briskfs::python {
 
-using platform::Detail;
 using platform::Facts;
 
 namespace {
@@ -22,9 +18,7 @@ PyObject* buffered_writer = nullptr;
 PyObject* buffered_random = nullptr;
 PyObject* text_wrapper = nullptr;
 PyObject* mode_name = nullptr;
-PyObject* new_first_opener = nullptr;
 long default_buffer_size = 0;
-std::atomic<int> append_open_flags{0};
 
 struct Request {
     PyObject* mode = nullptr;
@@ -35,7 +29,6 @@ struct Request {
     std::array<PyObject*, 3> text_options{Py_None, Py_None, Py_None};
     Ref name;
 
-    [[nodiscard]] bool is_append() const { return kind == 'a' && !is_update; }
     [[nodiscard]] std::array<char, 3> raw_mode() const { return {kind, is_update ? '+' : '\0'}; }
 };
 
@@ -100,120 +93,6 @@ bool parse(Arguments arguments, Request& request) {
     return static_cast<bool>(request.name);
 }
 
-void hand_over(Deferral::Handle handle, bool is_append) {
-    Deferral& deferral = Deferral::instance();
-    if (deferral.keep_again(handle)) {
-        changes::record();
-        return;
-    }
-    bool has_room = true;
-    const platform::Error error = without_gil([&] {
-        const Deferral::Closed closed = deferral.close(std::move(handle), is_append);
-        has_room = !closed.was_deferred || deferral.make_room(next_deadline());
-        return closed.error;
-    });
-    changes::record();
-    if (error) {
-        raise(exception_for(error, nullptr));
-    }
-    if (!has_room) {
-        until_done([&](Deadline deadline) { return deferral.make_room(deadline); });
-    }
-}
-
-// `handle` says all about the file but its descriptor, which `raw` has.
-void intercept(PyObject* raw, const PathArgument& path, Deferral::Handle handle, bool is_append) {
-    handle.closing.path = path.view();
-    handle.closing.as_bytes = path.is_bytes();
-    handle.generation = Deferral::instance().generation();
-    raw_file::intercept_close(raw,
-                              [handle = std::move(handle), is_append](platform::File file) mutable {
-                                  handle.closing.file = std::move(file);
-                                  hand_over(std::move(handle), is_append);
-                              });
-}
-
-// The raw file from a kept handle, if there is one for what the path names now.
-Ref reuse(const PathArgument& path, Facts& facts) {
-    Deferral& deferral = Deferral::instance();
-    if (deferral.kept_count() == 0 || !raw_file::can_adopt()) {
-        return {};
-    }
-    auto handle = without_gil([&] { return deferral.reuse(path.c_str()); });
-    if (!handle) {
-        return {};
-    }
-    Ref raw;
-    try {
-        check(PySys_Audit("open", "Osi", path.object(), "a", append_open_flags.load()));
-        raw = raw_file::adopt(handle->closing.file, path.object());
-    } catch (const Raised&) {
-        without_gil([&] { deferral.give_up(std::move(*handle)); });
-        throw;
-    }
-    facts = handle->closing.facts;
-    intercept(raw.get(), path, std::move(*handle), true);
-    counters::count(counters::opens_reused);
-    return raw;
-}
-
-// An opener for mode "w". A file that turns out to be new can have no close pending, which saves
-// the lookup that the barrier would make: a round trip for each file on a network mount.
-Ref open_new_first(PyObject* /*self*/, Arguments arguments) {
-    const auto [name, given] = arguments.bind("opener", std::array{"path", "flags"}, 2, 2);
-    const PathArgument path(name);
-    const auto attempt = [&, flags = to_descriptor(given)](int extra) {
-        const GilRelease released;  // No ForkPass: opening a FIFO may block for ever.
-        return platform::open_descriptor(path.c_str(), flags | extra);
-    };
-    auto opened = attempt(O_EXCL);
-    if (opened.error) {
-        if (const auto facts = identify(name, platform::Follow::yes)) {
-            drain_file(facts->id, Report::before_discarding);
-        }
-        while (platform::cause_of((opened = attempt(0)).error) == platform::Cause::interrupted) {
-            check(PyErr_CheckSignals());
-        }
-    }
-    if (opened.error) {
-        raise(exception_for(opened.error, name));
-    }
-    return Ref(PyLong_FromLong(opened.value));
-}
-
-// Leaves `facts` empty for anything but a regular file.
-Ref open_raw(const Request& request, const PathArgument& path, Facts& facts) {
-    const Ref mode(PyUnicode_FromString(request.raw_mode().data()));
-    const bool tries_new =
-        !platform::is_windows && request.kind == 'w' && Deferral::instance().concerns_opens();
-    const std::array values{path.object(), mode.get(), Py_True, new_first_opener};
-    waive_next_open(tries_new);
-    Ref raw(
-        call_with_descriptors(raw_file::type(), {values.data(), tries_new ? 4U : 2U}).release());
-    const int descriptor = raw_file::descriptor(raw.get());
-    // The open has just fetched what this asks for, so it does not block.
-    const auto examined =
-        platform::examine(descriptor, request.is_append() ? Detail::ownership : Detail::identity);
-    if (examined.error || platform::type_of(examined.value.mode) != platform::Type::regular) {
-        counters::count(counters::opens_passed_through);
-        return raw;
-    }
-    facts = examined.value;
-    if (facts.size == 0 && !Deferral::instance().closer().is_idle()) {
-        // A new file may have been given the inode of a damaged one that another process removed.
-        Deferral::instance().closer().review_failures([&](const Closer::FailedClose& failed) {
-            return failed.is_delivered && failed.id == facts.id;
-        });
-    }
-    if (request.is_append()) {
-        append_open_flags = last_open_flags();
-        raw_file::learn_append_state(raw.get());
-    }
-    intercept(raw.get(), path, {{{}, facts}}, request.is_append());
-    counters::count(counters::opens_direct);
-    return raw;
-}
-
 // Builds the layers in place, so that after a failure `file` is the outermost one that exists.
 void add_layers(Ref& file, const Request& request, const Facts& facts) {
     bool is_line_buffered = request.buffering == 1;
@@ -261,10 +140,7 @@ Ref handle_open(PyObject* original, Arguments arguments) {
     }
     const PathArgument path(request.name.get());
     Facts facts;
-    Ref file = request.is_append() ? reuse(path, facts) : Ref();
-    if (!file) {
-        file = open_raw(request, path, facts);
-    }
+    Ref file = open_raw(path, request.raw_mode().data(), facts);
     changes::settle();
     try {
         add_layers(file, request, facts);
@@ -277,8 +153,6 @@ Ref handle_open(PyObject* original, Arguments arguments) {
 
 void bind_open_shim(PyObject* module) {
     raw_file::bind(module);
-    static PyMethodDef opener = method<open_new_first>("opener");
-    new_first_opener = Ref(PyCFunction_New(&opener, nullptr)).release();
     buffered_writer = import_from("_io", "BufferedWriter").release();
     buffered_random = import_from("_io", "BufferedRandom").release();
     text_wrapper = import_from("_io", "TextIOWrapper").release();

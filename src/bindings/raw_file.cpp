@@ -8,14 +8,23 @@ struct Layout {
     PyObject header;
     int descriptor;
     std::uint32_t flags;
+    std::uint32_t block_size;  // Only if `has_block_size`.
 };
+constexpr bool has_block_size = PY_VERSION_HEX < 0x030E0000;
 
 Layout& layout_of(PyObject* raw) { return *reinterpret_cast<Layout*>(raw); }
 
 enum class Check : std::uint8_t { pending, passed, failed };
 std::atomic<Check> descriptor_check{Check::pending};
-std::atomic<Check> flags_check{Check::pending};
-std::atomic<std::uint32_t> append_flags{0};
+
+struct Pattern {
+    std::atomic<Check> check{Check::pending};
+    std::atomic<std::uint32_t> flags{0};
+    std::atomic<int> open_flags{0};
+};
+std::array<Pattern, 2> patterns;
+
+Pattern& pattern_of(Mode mode) { return patterns[static_cast<std::size_t>(mode)]; }
 
 PyObject* file_type = nullptr;
 PyObject* real_close = nullptr;
@@ -70,10 +79,10 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
     return 0;
 }
 
-Ref blank() {
+Ref blank(Mode mode) {
     auto* exact = reinterpret_cast<PyTypeObject*>(file_type);
     Ref raw(exact->tp_new(exact, Ref(PyTuple_New(0)).get(), nullptr));
-    layout_of(raw.get()).flags = append_flags;
+    layout_of(raw.get()).flags = pattern_of(mode).flags;
     return raw;
 }
 
@@ -100,22 +109,36 @@ void install_receiver(PyObject* raw, std::unique_ptr<Receiver> receiver) {
     check(PyObject_SetAttr(raw, close_name, interceptor.get()));
 }
 
-void learn_append_state(PyObject* raw) {
-    if (flags_check == Check::pending) {
-        append_flags = layout_of(raw).flags;
-        const Ref copy = blank();
-        const bool agrees =
-            check(PyObject_RichCompareBool(attribute(copy.get(), "mode").get(),
-                                           attribute(raw, "mode").get(), Py_EQ)) != 0;
-        flags_check = agrees ? Check::passed : Check::failed;
+void learn(Mode mode, PyObject* raw, int open_flags) {
+    Pattern& pattern = pattern_of(mode);
+    if (pattern.check != Check::pending) {
+        return;
     }
+    pattern.flags = layout_of(raw).flags;
+    pattern.open_flags = open_flags;
+    const bool has_same_mode =
+        check(PyObject_RichCompareBool(attribute(blank(mode).get(), "mode").get(),
+                                       attribute(raw, "mode").get(), Py_EQ)) != 0;
+    const bool agrees = has_same_mode && (!has_block_size ||
+                                          PyLong_AsUnsignedLong(attribute(raw, "_blksize").get()) ==
+                                              layout_of(raw).block_size);
+    pattern.check = agrees ? Check::passed : Check::failed;
 }
 
-bool can_adopt() { return flags_check == Check::passed; }
+bool can_adopt(Mode mode) { return pattern_of(mode).check == Check::passed; }
 
-Ref adopt(platform::File& file, PyObject* name) {
-    Ref raw = blank();
+int audit_open(Mode mode, PyObject* name) {
+    const int flags = pattern_of(mode).open_flags;
+    check(PySys_Audit("open", "Osi", name, mode == Mode::write ? "w" : "a", flags));
+    return flags;
+}
+
+Ref adopt(Mode mode, platform::File& file, PyObject* name, std::uint32_t block_size) {
+    Ref raw = blank(mode);
     check(PyObject_SetAttr(raw.get(), name_name, name));
+    if (has_block_size && block_size > 1) {
+        layout_of(raw.get()).block_size = block_size;
+    }
     layout_of(raw.get()).descriptor = file.release();
     return raw;
 }

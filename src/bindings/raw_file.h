@@ -1,7 +1,7 @@
 // Moves a descriptor into and out of a real io.FileIO.
 //
 // Python has no call for that, and a dup will not do, because every close(2) runs the filesystem's
-// flush. So this reaches into the object, whose first two words are the descriptor and its flags.
+// flush. So this reaches into the object, whose first words are the descriptor and its flags.
 // That layout is checked on live objects before anything relies on it.
 #pragma once
 
@@ -33,12 +33,18 @@ template <typename Receive> void intercept_close(PyObject* raw, Receive receive)
     install_receiver(raw, std::make_unique<Holder>(std::move(receive)));
 }
 
-// Records the state of a FileIO that was just opened with mode "a", for `adopt` to copy.
-void learn_append_state(PyObject* raw);
-bool can_adopt();
+// The modes whose files can be made without FileIO's own open and stat.
+enum class Mode : std::uint8_t { write, append };
 
-// A FileIO in mode "a" that owns `file`, made without any system call.
-Ref adopt(platform::File& file, PyObject* name);
+// Records the state of a FileIO that was just opened with `open_flags`, for `adopt` to copy.
+void learn(Mode mode, PyObject* raw, int open_flags);
+bool can_adopt(Mode mode);
+
+// Raises the audit event that FileIO would, and returns the flags that it would open `name` with.
+int audit_open(Mode mode, PyObject* name);
+
+// A FileIO that owns `file`, made without any system call.
+Ref adopt(Mode mode, platform::File& file, PyObject* name, std::uint32_t block_size);
 
 void bind(PyObject* module);
 
