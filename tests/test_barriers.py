@@ -320,6 +320,7 @@ def test_fork_writes_nothing_twice_hangs_nowhere_and_does_not_warn(slowfs, tree)
     root = slowfs(close_us=5000)
     code = f"""
         import warnings; warnings.simplefilter("error")
+        threads = len(os.listdir("/proc/self/task"))
         scan = briskfs.scan({str(tree)!r}, threads=4)
         for turn in range(10):
             for number in range(8):
@@ -329,6 +330,7 @@ def test_fork_writes_nothing_twice_hangs_nowhere_and_does_not_warn(slowfs, tree)
                 write("child", "a")
                 briskfs.drain()
                 os._exit(0)
+            assert len(os.listdir("/proc/self/task")) == threads  # What 3.12's warning goes by.
             assert os.wait()[1] == 0
     """
     run_deferring(code, cwd=root)
@@ -353,12 +355,15 @@ def test_a_multiprocessing_worker_finishes_its_closes(slow, name, status):
 @pytest.mark.parametrize("lowered", ["before", "later"])
 def test_a_low_descriptor_limit(slowfs, lowered):
     code = f"""
-        import resource
+        import ctypes, resource
+        libc = ctypes.CDLL(None)  # C code gets no second try.
         def lower(): resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))
         if {lowered == "before"}: lower()
         for number in range(200):
             write(f"f{{number % 50}}", "a")
             if number == 120: lower()
+            taken = [libc.dup(0) for _ in range(14)]
+            assert [libc.close(descriptor) for descriptor in taken] == [0] * 14
         held = [os.open(".", os.O_RDONLY) for _ in range(19)]
         write("last")
     """

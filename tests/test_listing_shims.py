@@ -16,6 +16,7 @@ import briskfs
 from support.helpers import (
     fields,
     fill,
+    forget_written_names,
     is_wine,
     linux_only,
     make_tree,
@@ -68,6 +69,7 @@ def sluggish(slowfs):
     """A tree so slow that the shims are sure to read ahead in it."""
     root = slowfs(stat_us=1000, list_us=1000)
     make_tree(backing(root), depth=2, files=20)
+    forget_written_names()
     return root
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import briskfs
-from support.helpers import TESTS, fields, make_tree, run, until_counted
+from support.helpers import TESTS, fields, forget_written_names, make_tree, run, until_counted
 from support.slowfs import backing
 
 
@@ -17,6 +17,7 @@ def sluggish(slowfs):
     make_tree(backing(root), depth=1, files=30)
     (backing(root) / "link").symlink_to("file3.txt")
     (backing(root) / "gone").symlink_to("nowhere")
+    forget_written_names()
     return root
 
 
@@ -83,8 +84,9 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_the_program_sees_its_own_changes(sluggish, cached, change):
-    path = warm(sluggish)
-    before = os.lstat(path)
+    for _ in until_counted(cached, "stats_read_ahead"):
+        path = warm(sluggish)
+        before = os.lstat(path)
     CHANGES[change](path)
     assert before != os.lstat(path) == os.lstat.__wrapped__(path)
 

@@ -35,6 +35,12 @@ def make_tree(root, *, width=3, depth=3, files=5):
     return root
 
 
+def forget_written_names():
+    """The shims never read ahead the names that were opened for writing last. Displaces them."""
+    for _ in range(256):
+        os.close(os.open(os.devnull, os.O_WRONLY))
+
+
 def fill(directory, count):
     if is_wine and count > 1500:
         pytest.skip("Wine rereads a directory for each file created in it, which is too slow")
