@@ -355,15 +355,12 @@ def test_a_multiprocessing_worker_finishes_its_closes(slow, name, status):
 @pytest.mark.parametrize("lowered", ["before", "later"])
 def test_a_low_descriptor_limit(slowfs, lowered):
     code = f"""
-        import ctypes, resource
-        libc = ctypes.CDLL(None)  # C code gets no second try.
+        import resource
         def lower(): resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))
         if {lowered == "before"}: lower()
         for number in range(200):
             write(f"f{{number % 50}}", "a")
             if number == 120: lower()
-            taken = [libc.dup(0) for _ in range(14)]
-            assert [libc.close(descriptor) for descriptor in taken] == [0] * 14
         held = [os.open(".", os.O_RDONLY) for _ in range(19)]
         write("last")
     """
@@ -377,6 +374,18 @@ def test_kept_handles_make_way_when_descriptors_run_out(tmp_path):
         for number in range(60):
             write(f"f{number % 8}", "a")
         held = [open(os.devnull) for _ in range(60)]
+    """
+    run_deferring(code, cwd=tmp_path)
+
+
+def test_kept_handles_leave_most_descriptors_to_code_that_gets_no_second_try(tmp_path):
+    code = """
+        import ctypes, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        for number in range(150):
+            write(f"f{number % 50}", "a")
+        dup = ctypes.CDLL(None).dup
+        assert -1 not in [dup(0) for _ in range(40)]
     """
     run_deferring(code, cwd=tmp_path)
 
