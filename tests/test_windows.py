@@ -101,6 +101,7 @@ def test_a_listed_stat_fetches_its_link_count_when_asked(folder, monkeypatch, li
     results = LISTERS[lister]()
     monkeypatch.chdir(folder.parent)
     linked, replaced = results[NAMES[10]], results[NAMES[11]]
+    assert None not in results.values()
     assert (linked.st_size, linked[6], linked[-4], len(linked)) == (10, 10, 10, 10)
     os.link(folder / NAMES[10], folder / "second name")
     os.replace(folder / NAMES[12], folder / NAMES[11])

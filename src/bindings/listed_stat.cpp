@@ -66,6 +66,9 @@ PyObject* subscript(PyObject* self, PyObject* key) {
 Py_ssize_t length(PyObject* /*self*/) { return item_count; }
 
 PyObject* compare(PyObject* self, PyObject* other, int operation) {
+    if (!PyTuple_Check(other) && !Py_IS_TYPE(other, listed_stat_type)) {  // As in `None in found`.
+        return Py_NewRef(Py_NotImplemented);
+    }
     return guarded([&] { return Ref(PyObject_RichCompare(whole(self).get(), other, operation)); });
 }
 

@@ -11,6 +11,7 @@ from briskfs import Entry
 from briskfs._cli import text, tree
 
 _DEFAULT_TOP = 20
+_WINDOWS = sys.platform == "win32"
 
 
 class _Row:
@@ -34,7 +35,7 @@ class _Summary:
     def __init__(self, root: str, depth: int, *, apparent: bool, follow: bool) -> None:
         self.root = _Row(root, root, 0, is_directory=True)
         self._depth = depth
-        self._apparent = apparent or sys.platform == "win32"  # Windows has no st_blocks.
+        self._apparent = apparent or _WINDOWS  # Windows has no st_blocks.
         self._follow = follow
         self._root_separators = os.path.join(root, "").count(os.sep)
         self._open = [self.root]  # The latest row, after its ancestors.
@@ -56,8 +57,9 @@ class _Summary:
             separators = entry.path.count(os.sep)
             if separators < deepest:
                 row = self._start_row(entry, separators - self._root_separators + 1, is_directory)
-            # A Windows listing has no link counts, but its file ids tell hard links just as well.
-            if follow or (result.st_nlink != 1 and result.st_ino and not is_directory):
+            # On Windows a link count costs an open, and file ids tell hard links just as well.
+            may_repeat = result.st_ino and (_WINDOWS or result.st_nlink != 1) and not is_directory
+            if follow or may_repeat:
                 identity = (result.st_dev, result.st_ino)
                 if identity in seen:
                     continue
