@@ -6,6 +6,7 @@ import itertools
 import os
 import select
 import shutil
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -52,7 +53,8 @@ def describe(opener, path, *arguments, **options):
     with file:
         layers = [file, getattr(file, "buffer", file)]
         layers.append(getattr(layers[-1], "raw", file))
-        names = "name mode encoding errors line_buffering closefd _blksize".split()
+        names = "name mode encoding errors line_buffering closefd".split()
+        names += ["_blksize"] if sys.version_info < (3, 14) else []
         seen = [(type(x), repr(x), [getattr(x, name, None) for name in names]) for x in layers]
         seen += [file.tell(), file.readable(), layers[1].__sizeof__(), len(caught)]
         seen.append(os.get_inheritable(file.fileno()))
