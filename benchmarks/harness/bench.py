@@ -3,11 +3,12 @@
 import inspect
 from dataclasses import asdict
 
-from harness.race import race
+from harness.race import MIN_ROUNDS, race
 from harness.results import Row
 
 FULL_BUDGET_SECONDS = 2.5
 BRIEF_BUDGET_SECONDS = 0.8  # For quick runs, and for rows of the study that have no target.
+LOCAL_ROUNDS = 7  # These rows measure the processor, whose speed varies on a shared machine.
 
 
 class Bench:
@@ -34,15 +35,15 @@ class Bench:
         if self._options.no_peers:
             contenders = {name: contenders[name] for name in (*baselines, subject)}
         explanatory = self._node.get_closest_marker("study") and self._storage.target is None
+        is_brief = self._options.quick or explanatory
         times = race(
             self._benchmark,
             contenders,
             place,
             subject=subject,
             answer=answer,
-            budget=BRIEF_BUDGET_SECONDS
-            if self._options.quick or explanatory
-            else FULL_BUDGET_SECONDS,
+            budget=BRIEF_BUDGET_SECONDS if is_brief else FULL_BUDGET_SECONDS,
+            fewest=MIN_ROUNDS if is_brief or self._storage.slow else LOCAL_ROUNDS,
             rounds=self._options.rounds,
         )
         best = {name: round(min(seconds), 7) for name, seconds in times.items()}

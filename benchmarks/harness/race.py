@@ -161,7 +161,9 @@ def _check_answers(lanes):
             )
 
 
-def race(benchmark, contenders, place, *, subject, answer=None, budget, rounds=None):
+def race(
+    benchmark, contenders, place, *, subject, answer=None, budget, fewest=MIN_ROUNDS, rounds=None
+):
     """Returns every contender's times, by name.
 
     `place()` is a context manager that gives the directory for one run. `answer(directory)`, if
@@ -177,7 +179,7 @@ def race(benchmark, contenders, place, *, subject, answer=None, budget, rounds=N
         _check_answers(list(lanes.values()))
         if rounds is None:
             affordable = int(budget / (time.perf_counter() - start))
-            rounds = max(MIN_ROUNDS, min(MAX_ROUNDS, affordable))
+            rounds = max(fewest, min(MAX_ROUNDS, affordable))
 
         def run_the_others():
             for name, lane in lanes.items():
