@@ -10,6 +10,7 @@ namespace {
 
 constexpr Duration warm_file = 70us;  // The processor time of one file, on the high side.
 constexpr Duration turn_time = 1ms;
+constexpr std::size_t backlog_to_wake = 8;
 constexpr std::size_t job_overhead = 256;
 
 constexpr std::uint32_t set_id_bits = 06000;
@@ -67,7 +68,10 @@ Writer::Outcome Writer::try_write(const Request& request) {
     }
     const std::size_t queued = queued_;
     lock.unlock();
-    pool_.wake(queued);
+    // Waking costs the caller more than queueing does, so that is mostly left to running workers.
+    if (queued % backlog_to_wake == 0 || !pool_.wake(0)) {
+        pool_.wake();
+    }
     return Outcome::accepted;
 }
 
