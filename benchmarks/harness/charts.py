@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 
 from harness.results import RATIO, amount
 
-COLOURS = {"briskfs": "#1f6fb2", "others": "#a9b0b8", "bare system calls (C++)": "#e0a030"}
+COLOURS = {"briskfs": "#1f6fb2", "others": "#a9b0b8", "the limit": "#e0a030"}
 OURS, OTHERS, LIMIT = COLOURS
 INCHES_PER_BAR = 0.27
 TARGET = {"color": "#c0392b", "marker": "^", "markersize": 5, "linestyle": "", "zorder": 3}

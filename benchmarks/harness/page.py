@@ -50,8 +50,8 @@ MODULES = {
     "programs": (
         "Unchanged programs",
         "Each is a whole run, from the interpreter's start to its exit. The figure with no delay is"
-        " the unpatched program on slowfs with free closes. What it still pays, for its own work"
-        " and for each round trip through FUSE, no background close can hide.",
+        " the unpatched program on slowfs with `close_us=0`. It is about the most that hiding the"
+        " closes can earn, as the program's own work and its other round trips remain.",
     ),
     "mercurial": (
         "Mercurial",
