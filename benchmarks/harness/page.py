@@ -14,7 +14,7 @@ INTRODUCTION = """\
 A result such as 2{times} means twice the speed of the row's baseline, measured in the same run.
 Contenders are interleaved, and each figure is the best of at least three runs. All contenders must
 give the same answer, and write timings include the wait for every deferred close. On a shared
-machine a ratio can differ by a fifth or more between runs, so read one near 1{times} as "no change".
+machine a ratio can differ by a fifth or more between runs, so one near 1{times} means no change.
 
 - **Local, warm:** the local disk, with the kernel's caches filled.
 - **Local, cold:** the same disk, with those caches dropped before each run.
