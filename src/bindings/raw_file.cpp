@@ -8,7 +8,10 @@ struct Layout {
     PyObject header;
     int descriptor;
     std::uint32_t flags;
-    std::uint32_t block_size;  // Only if `has_block_size`.
+    // A char follows the flags. Elsewhere it shares their word, but on Windows it takes its own.
+    std::array<std::uint32_t, platform::is_windows ? 2 : 1> rest;
+
+    std::uint32_t& block_size() { return rest.back(); }  // Only if `has_block_size`.
 };
 constexpr bool has_block_size = PY_VERSION_HEX < 0x030E0000;
 
@@ -21,6 +24,7 @@ struct Pattern {
     std::atomic<Check> check{Check::pending};
     std::atomic<std::uint32_t> flags{0};
     std::atomic<int> open_flags{0};
+    std::atomic<std::uint32_t> block_size{0};  // For where a stat gives none, as on Windows.
 };
 std::array<Pattern, 2> patterns;
 
@@ -116,12 +120,13 @@ void learn(Mode mode, PyObject* raw, int open_flags) {
     }
     pattern.flags = layout_of(raw).flags;
     pattern.open_flags = open_flags;
+    pattern.block_size = layout_of(raw).block_size();
     const bool has_same_mode =
         check(PyObject_RichCompareBool(attribute(blank(mode).get(), "mode").get(),
                                        attribute(raw, "mode").get(), Py_EQ)) != 0;
     const bool agrees = has_same_mode && (!has_block_size ||
                                           PyLong_AsUnsignedLong(attribute(raw, "_blksize").get()) ==
-                                              layout_of(raw).block_size);
+                                              pattern.block_size);
     pattern.check = agrees ? Check::passed : Check::failed;
 }
 
@@ -136,8 +141,9 @@ int audit_open(Mode mode, PyObject* name) {
 Ref adopt(Mode mode, platform::File& file, PyObject* name, std::uint32_t block_size) {
     Ref raw = blank(mode);
     check(PyObject_SetAttr(raw.get(), name_name, name));
-    if (has_block_size && block_size > 1) {
-        layout_of(raw.get()).block_size = block_size;
+    if (has_block_size) {
+        layout_of(raw.get()).block_size() =
+            block_size > 1 ? block_size : pattern_of(mode).block_size.load();
     }
     layout_of(raw.get()).descriptor = file.release();
     return raw;
