@@ -14,7 +14,8 @@ from support.slowfs import backing, counts, require
 
 pytest.importorskip("mercurial")
 
-BACKGROUND = "ing files in the background"  # Closing, or for a stream, writing.
+BACKGROUND = "briskfs: closing files in the background"
+STORING = {"bundle": BACKGROUND, "stream": "briskfs: writing files in the background"}
 PARALLEL = "briskfs: reading the working directory in parallel"
 NO_SPACE = "No space left on device"
 OLD = 1_500_000_000
@@ -120,7 +121,7 @@ def test_unbundling_writes_the_same_store(project, slow_repository, tmp_path, ki
     hg(tmp_path, "init", brisk=False)
     hg(tmp_path, "unbundle", getattr(project, kind), brisk=False)
     output = hg(slow_repository, "unbundle", "--debug", getattr(project, kind), config=config)
-    assert BACKGROUND in output
+    assert STORING[kind] in output
     assert revlogs(backing(slow_repository)) == revlogs(tmp_path)
     assert "checked 2 changesets" in hg(backing(slow_repository), "verify", brisk=False)
 
@@ -147,7 +148,7 @@ def test_streamed_files_of_any_size_get_mercurials_modes(project, tmp_path, stor
 def test_a_failed_close_aborts_the_transaction(doomed, slow_repository, kind, config):
     bundle = getattr(doomed, kind)
     output = hg(slow_repository, "unbundle", "--debug", bundle, config=config, fails=True)
-    assert BACKGROUND in output
+    assert STORING[kind] in output
     (message,) = (line for line in output.splitlines() if NO_SPACE in line)
     assert message.startswith("abort: ") and "fail-close" in message
     assert not (slow_repository / ".hg/store/journal").exists()
@@ -243,7 +244,7 @@ def test_deferring_works_on_any_disk(project, tmp_path, kind):
     root = tmp_path / "repository"
     hg(tmp_path, "init", root, brisk=False)
     output = hg(root, "unbundle", "--update", "--debug", getattr(project, kind), config=config)
-    assert output.count(BACKGROUND) >= 2  # The store's, and the working directory's.
+    assert BACKGROUND in output.partition(STORING[kind])[2]  # The store's, then the update's.
     assert snapshot(root, skip=[".hg"]) == snapshot(project.root, skip=[".hg"])
     for path in root.glob("d1/e1/*"):
         path.write_bytes(os.urandom(140_000))  # Splits, and so renames, revlogs that exist.

@@ -54,8 +54,7 @@ Ref fetch(PyObject* self, Follow follow) {
         if (platform::is_windows && entry.folder) {
             return to_stat_result(platform::as_dir_entry(known));
         }
-        return lacks_link_count(known) ? to_listed_stat(known, entry.listing->path(entry.index))
-                                       : to_stat_result(known);
+        return to_bulk_stat(known, [&] { return entry.listing->path(entry.index); });
     }
     Stat stat;
     const platform::Error error =
@@ -88,7 +87,7 @@ bool has_type(PyObject* self, Type type, Follow follow) {
     }
     try {
         const Ref stat = follow == Follow::yes ? followed_stat(self) : lstat(self);
-        const auto mode = PyLong_AsUnsignedLong(attribute(stat.get(), "st_mode").get());
+        const auto mode = PyLong_AsUnsignedLong(Ref(PySequence_GetItem(stat.get(), 0)).get());
         return platform::type_of(static_cast<std::uint32_t>(mode)) == type;
     } catch (const Raised&) {
         if (PyErr_ExceptionMatches(PyExc_FileNotFoundError) == 0) {

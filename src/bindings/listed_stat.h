@@ -1,16 +1,18 @@
 #pragma once
 
-#include "bindings/python.h"
+#include "bindings/stat_result.h"
 
 namespace briskfs::python {
 
-// Whether `stat` came from a listing that has no link counts, as on Windows.
-inline bool lacks_link_count(const platform::Stat& stat) {
-    return platform::listing_has_stats && stat.links == 0;
-}
-
 // Passes for an os.stat_result, and opens `path` for the link count only if that is asked for.
 Ref to_listed_stat(const platform::Stat& stat, PathView path);
+
+// For a stat that may come from a listing, which on Windows has no link counts. `path()` is called
+// only then.
+template <typename GetPath> Ref to_bulk_stat(const platform::Stat& stat, GetPath path) {
+    return platform::listing_has_stats && stat.links == 0 ? to_listed_stat(stat, path())
+                                                          : to_stat_result(stat);
+}
 
 void bind_listed_stat(PyObject* module);
 

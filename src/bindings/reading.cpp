@@ -123,9 +123,7 @@ py::object stat_many(const py::tuple& paths, std::optional<int> dir_fd, bool fol
         for (; position < end; ++position) {
             const StatMany::Answer& answer = many->answer(position);
             if (!answer.error) {
-                Ref result = lacks_link_count(answer.stat)
-                                 ? to_listed_stat(answer.stat, many->path(answer.request))
-                                 : to_stat_result(answer.stat);
+                Ref result = to_bulk_stat(answer.stat, [&] { return many->path(answer.request); });
                 PyList_SetItem(results.ptr(), static_cast<Py_ssize_t>(answer.request),
                                result.release());
             } else if (!is_missing(answer.error) &&

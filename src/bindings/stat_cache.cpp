@@ -40,8 +40,7 @@ template <Follow follow> Ref stat(PyObject* self, Arguments arguments) {
     if (answer.error) {
         return fail(exception_for(answer.error, path.object()));
     }
-    return lacks_link_count(answer.stat) ? to_listed_stat(answer.stat, path.view())
-                                         : to_stat_result(answer.stat);
+    return to_bulk_stat(answer.stat, [&] { return path.view(); });
 }
 
 // `Type::unknown` stands for any. As in os.path, an impossible name simply does not exist.

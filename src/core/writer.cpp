@@ -90,7 +90,7 @@ void Writer::enqueue(Job job) {
 std::vector<Writer::Job> Writer::take_turn() {
     auto& lane = *turns_.front();
     turns_.pop_front();
-    const auto most = static_cast<std::size_t>(pool_.is_slow() ? 1 : turn_time / pool_.latency());
+    const auto most = static_cast<std::size_t>(turn_time / pool_.latency());
     std::vector<Job> jobs;
     std::size_t bytes = 0;
     do {
