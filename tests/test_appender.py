@@ -110,7 +110,7 @@ def test_max_open_bounds_the_descriptors(tmp_path):
         for number in range(50):
             appender.append(tmp_path / f"f{number}", b"x")
         appender.flush()
-        assert open_descriptors() == before + 5
+        assert len(open_descriptors()) == len(before) + 5
     assert open_descriptors() == before
 
 

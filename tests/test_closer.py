@@ -76,7 +76,7 @@ def test_the_queue_is_bounded(slowfs):
     with briskfs.Closer(threads=2, max_pending=3) as closer:
         for number in range(20):
             closer.close(written(root / f"f{number}"))
-            assert open_descriptors() <= before + 3
+            assert len(open_descriptors()) <= len(before) + 3
     assert counts(root).written_closes == len(os.listdir(backing(root))) == 20
 
 

@@ -264,7 +264,7 @@ def test_an_idle_handle_is_closed_without_being_asked(tmp_path, patched):
     before = open_descriptors()
     keep(tmp_path / "log", patched)
     for _ in range(500):
-        if open_descriptors() > before:
+        if open_descriptors() != before:
             time.sleep(0.01)
     assert open_descriptors() == before
 

@@ -1,20 +1,22 @@
 """Everything at once. CI also runs this file under ThreadSanitizer."""
 
+import inspect
 import signal
 import subprocess
+import textwrap
 
 import pytest
 
-from support.helpers import command, fill, linux_only, make_tree, run
+from support.helpers import command, fill, linux_only, make_tree, open_descriptors, run
 from support.slowfs import backing
 
-STRESS = """
-    import threading, warnings
+STRESS = inspect.getsource(open_descriptors) + textwrap.dedent("""
+    import contextlib, threading, warnings
     warnings.filterwarnings("ignore", ".*multi-threaded.*")
     briskfs._core.force_deferral(True)
     tree, turns = sys.argv[1], 25
     expected = sorted(briskfs.scan(tree).table().paths)
-    before = len(os.listdir("/proc/self/fd"))
+    before = open_descriptors()
     appender, writer = briskfs.Appender(".", max_open=3, max_buffered=500), briskfs.Writer("out")
     cache, finished = briskfs.StatCache(), threading.Event()
 
@@ -67,7 +69,7 @@ STRESS = """
         pass
     del appender
     briskfs._core.release_descriptors()
-    assert len(os.listdir("/proc/self/fd")) == before
+    assert (after := open_descriptors()) == before, (after, before)
 
     def turns_in(name, thread):
         with open(name) as file:
@@ -78,7 +80,7 @@ STRESS = """
         assert turns_in(f"final{thread}", thread) == turns_in(f"out/0/{thread}", thread) == [24]
         for file in range(5):
             assert turns_in(f"appended{file}", thread) == list(range(file, turns, 5))
-"""
+""")
 
 
 @linux_only

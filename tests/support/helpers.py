@@ -77,7 +77,15 @@ def until_counted(patch, *counters):
 
 
 def open_descriptors():
-    return len(os.listdir("/proc/self/fd"))
+    """What this process has open, apart from /proc and /sys.
+
+    briskfs opens nothing there, and the C library and the sanitizers do, briefly and on any thread.
+    """
+    targets = []
+    for number in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(os.readlink(f"/proc/self/fd/{number}"))
+    return sorted(target for target in targets if not target.startswith(("/proc/", "/sys/")))
 
 
 def command(code, *arguments):
