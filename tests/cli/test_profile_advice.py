@@ -64,6 +64,18 @@ def test_closes_that_overlap_already_gain_nothing():
     assert advise(1.1, written_close=Cost(1000, 16, 1)) is None
 
 
+@pytest.mark.parametrize("close", [0.001, 0.004])
+def test_deferred_closes_overlap_with_the_rest_of_the_program(close):
+    closes = Cost(1000, 1000 * close, 1000 * close)
+    seconds = 0.5 + closes.total
+    after = seconds - advise(seconds, written_close=closes).saved_seconds
+    assert after == pytest.approx(0.5, abs=0.03)
+
+
+def test_one_slow_close_gains_nothing():
+    assert advise(1.5, written_close=Cost(1, 1, 1)) is None
+
+
 def test_no_estimate_exceeds_the_run():
     busy = Cost(1000, 1, 1)
     assert 0 < advise(1, written_close=busy, entry_stat=busy).saved_seconds < 1

@@ -11,7 +11,8 @@ from briskfs._cli import text
 _SLOW = 100e-6  # A call that takes this long is waiting for the storage, and waits can overlap.
 _CLOSES_AT_ONCE = 16
 _READS_AT_ONCE = 12  # Fewer, because reading ahead must wait to see where the program goes.
-_HAND_OVER = 60e-6  # What stays of a slow call: the kernel's share, and waking a thread.
+_HAND_OVER = 15e-6  # What stays of a slow close: waking a thread.
+_READ_AHEAD = 60e-6  # What stays of a slow stat or listing: that, and the kernel's share.
 _LOCAL_SHARE = 0.5  # What stays of a fast stat, listing or reopening.
 _CACHE_HIT = 0.3e-6
 _START_UP = 0.01  # Importing briskfs and patching.
@@ -41,7 +42,7 @@ def best(costs: dict[str, Cost], seconds: float) -> Advice | None:
     entries, descents = costs["entry_stat"], costs["descent"]
     listed, repeated = costs["listed_stat"], costs["repeated_stat"]
     patched = [
-        (_overlapping(closes, _CLOSES_AT_ONCE), _took(closes, "close", "of written files")),
+        (_deferring(closes, seconds), _took(closes, "close", "of written files")),
         (appends.elapsed * (1 - _LOCAL_SHARE), _took(appends, "open", "to append to a file again")),
         (_reading_ahead(entries), _took(entries, "stat", "of directory entries")),
         (_reading_ahead(descents), _took(descents, "listing", "of subdirectories")),
@@ -71,18 +72,21 @@ def best(costs: dict[str, Cost], seconds: float) -> Advice | None:
     return choice._replace(saved_seconds=net) if net >= _WORTHWHILE * seconds else None
 
 
-def _overlapping(cost: Cost, at_once: int) -> float:
-    """The time saved by waiting for these calls on other threads."""
-    if cost.mean < _SLOW:
+def _deferring(closes: Cost, seconds: float) -> float:
+    """Closes run beside the program, which waits only for the last, while the storage keeps up."""
+    if closes.mean < _SLOW:
         return 0
-    remaining = max(cost.calls * _HAND_OVER, cost.total / min(at_once, cost.calls))
-    return max(0, cost.elapsed - remaining)
+    hidden = closes.elapsed - closes.calls * _HAND_OVER - closes.mean
+    at_once_already = closes.total / closes.elapsed
+    return max(0, min(hidden, seconds * (1 - at_once_already / _CLOSES_AT_ONCE)))
 
 
 def _reading_ahead(cost: Cost) -> float:
+    """The program needs these answers, so it still waits, but for several at once."""
     if cost.mean < _SLOW:
         return cost.elapsed * (1 - _LOCAL_SHARE)
-    return _overlapping(cost, _READS_AT_ONCE)
+    remaining = max(cost.calls * _READ_AHEAD, cost.total / min(_READS_AT_ONCE, cost.calls))
+    return max(0, cost.elapsed - remaining)
 
 
 def _took(cost: Cost, noun: str, detail: str) -> str:
