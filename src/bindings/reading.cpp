@@ -107,7 +107,7 @@ py::object stat_many(const py::tuple& paths, std::optional<int> dir_fd, bool fol
     finish_stamping_closes();
     const Owned<StatMany> many(
         new StatMany(dir_fd ? platform::Directory::borrow(*dir_fd) : platform::Directory(),
-                     static_cast<platform::Follow>(follow_symlinks), threads));
+                     static_cast<platform::Follow>(follow_symlinks), threads, paths.size()));
     for (const py::handle path : paths) {
         many->add(PathArgument(path.ptr()).view());
         check(many->size() % items_between_signals == 0 ? PyErr_CheckSignals() : 0);
@@ -115,25 +115,26 @@ py::object stat_many(const py::tuple& paths, std::optional<int> dir_fd, bool fol
     many->start();
     // The results are built here while the workers go on.
     py::object results = make_list(many->size(), [](std::size_t /*index*/) { return none(); });
-    const StatMany::Answer* failed = nullptr;
+    std::size_t first_failed = SIZE_MAX;
+    platform::Error error;
     for (std::size_t position = 0; position < many->size();) {
         until_done([&](Deadline deadline) { return many->advance(deadline, position + 1); });
         check(PyErr_CheckSignals());
         const std::size_t end = std::min(many->answered(), position + items_between_signals);
         for (; position < end; ++position) {
-            const StatMany::Answer& answer = many->answer(position);
+            const StatMany::Answer answer = many->answer(position);
             if (!answer.error) {
                 Ref result = to_bulk_stat(answer.stat, [&] { return many->path(answer.request); });
                 PyList_SetItem(results.ptr(), static_cast<Py_ssize_t>(answer.request),
                                result.release());
-            } else if (!is_missing(answer.error) &&
-                       (failed == nullptr || answer.request < failed->request)) {
-                failed = &answer;
+            } else if (!is_missing(answer.error) && answer.request < first_failed) {
+                first_failed = answer.request;
+                error = answer.error;
             }
         }
     }
-    if (failed != nullptr) {
-        raise(exception_for(failed->error, PathArgument(paths[failed->request].ptr()).object()));
+    if (error) {
+        raise(exception_for(error, PathArgument(paths[first_failed].ptr()).object()));
     }
     return results;
 }

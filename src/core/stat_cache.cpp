@@ -245,7 +245,7 @@ void StatCache::stat_rest(Lock& lock, PathView prefix) {
     lock.unlock();
     std::vector<StatMany::Answer> answers;
     {
-        StatMany many(Directory(), Follow::no, Pool::automatic);
+        StatMany many(Directory(), Follow::no, Pool::automatic, names.size());
         for (const Path& name : names) {
             many.add(Path(prefix).append(name));
         }

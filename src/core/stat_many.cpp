@@ -12,11 +12,16 @@ constexpr std::size_t entries_per_request = 32;
 
 // A longer path may be too long for the OS as a whole, and must fail as it would for os.stat.
 constexpr std::size_t longest_split = 1000;
+constexpr std::size_t usual_path = 128;  // On the high side: room that is not used costs nothing.
 
 }  // namespace
 
-StatMany::StatMany(platform::Directory base, platform::Follow follow, std::size_t threads)
-    : base_(std::move(base)), follow_(follow), groups_(1), loop_(threads, warm_stat) {}
+StatMany::StatMany(platform::Directory base, platform::Follow follow, std::size_t threads,
+                   std::size_t expected)
+    : base_(std::move(base)), follow_(follow), groups_(1), loop_(threads, warm_stat) {
+    requests_.reserve(expected);
+    text_.reserve(expected * usual_path);
+}
 
 void StatMany::add(PathView path) {
     const auto [prefix, name] = split(path);
@@ -46,11 +51,15 @@ void StatMany::start() {
         next_position.push_back(std::exchange(total, total + group.size));
     }
     // NOLINTNEXTLINE(modernize-make-unique): it would zero what is about to be filled.
-    answers_.reset(new Answer[total]);
+    stats_.reset(new platform::Stat[total]);
+    errors_.resize(total);
+    order_.resize(total);
     for (std::size_t request = 0; request < total; ++request) {
-        answers_[next_position[requests_[request].group]++].request = request;
+        order_[next_position[requests_[request].group]++] = request;
     }
-    loop_.start(total, [this](std::size_t position) { stat(answers_[position]); });
+    loop_.start(total, [this](std::size_t position) {
+        errors_[position] = stat(requests_[order_[position]], stats_[position]);
+    });
 }
 
 void StatMany::open(Group& group) const {
@@ -64,28 +73,26 @@ void StatMany::open(Group& group) const {
     }
 }
 
-void StatMany::stat(Answer& answer) {
-    const Request& request = requests_[answer.request];
+platform::Error StatMany::stat(const Request& request, platform::Stat& result) {
     Group& group = groups_[request.group];
     if (request.group == 0 || group.size < smallest_group) {
-        answer.error = base_.stat(&text_[request.path], follow_, answer.stat);
-        return;
+        return base_.stat(&text_[request.path], follow_, result);
     }
     std::call_once(group.opening, [&] { open(group); });
-    if (!group.directory.error) {
+    platform::Error error = group.directory.error;
+    if (!error) {
         const Char* name = &text_[request.name];
-        if (!group.listed || !group.listed->find(name, false, answer.error, answer.stat)) {
-            answer.error = group.directory.value.stat(name, follow_, answer.stat);
+        if (!group.listed || !group.listed->find(name, false, error, result)) {
+            error = group.directory.value.stat(name, follow_, result);
         }
-    } else if (is_missing(group.directory.error)) {
-        answer.error = group.directory.error;
-    } else {
-        answer.error = base_.stat(&text_[request.path], follow_, answer.stat);
+    } else if (!is_missing(error)) {
+        error = base_.stat(&text_[request.path], follow_, result);
     }
     if (++group.answered == group.size) {
         group.directory.value = {};
         group.listed.reset();
     }
+    return error;
 }
 
 }  // namespace briskfs

@@ -11,7 +11,8 @@ namespace briskfs {
 // Stats a list of paths in parallel, looking up each directory once.
 class StatMany {
 public:
-    StatMany(platform::Directory base, platform::Follow follow, std::size_t threads);
+    StatMany(platform::Directory base, platform::Follow follow, std::size_t threads,
+             std::size_t expected);
 
     void add(PathView path);
     void start();
@@ -32,7 +33,9 @@ public:
         platform::Error error;
         platform::Stat stat;
     };
-    [[nodiscard]] const Answer& answer(std::size_t position) const { return answers_[position]; }
+    [[nodiscard]] Answer answer(std::size_t position) const {
+        return {order_[position], errors_[position], stats_[position]};
+    }
 
 private:
     struct Request {
@@ -50,7 +53,7 @@ private:
     };
 
     void open(Group& group) const;
-    void stat(Answer& answer);
+    platform::Error stat(const Request& request, platform::Stat& result);
 
     const platform::Directory base_;
     const platform::Follow follow_;
@@ -58,7 +61,10 @@ private:
     std::vector<Request> requests_;
     std::deque<Group> groups_;  // The first is for paths that are looked up whole.
     std::unordered_map<PathView, std::size_t> group_numbers_;
-    std::unique_ptr<Answer[]> answers_;
+    std::vector<std::size_t> order_;  // The request at each position.
+    std::vector<platform::Error> errors_;
+    std::unique_ptr<platform::Stat[]>
+        stats_;  // First touched by the workers, which shares the page faults.
     ParallelLoop loop_;
 };
 
