@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from briskfs import _core
+from briskfs._pack_layout import PAGE_SIZE, in_page_order
 
 APPLICATION_ID = int.from_bytes(b"bfsp", "big")
 FORMAT_VERSION = 1
-PAGE_SIZE = 65536
 CHUNK_SIZE = 1 << 20  # SQLite copies a row twice on its way in, and refuses one of a gigabyte.
 BATCH_SIZE = 4 << 20
 LOCK_ATTEMPTS = 1200  # Many short waits, because SQLite's own wait is deaf to Ctrl-C.
@@ -260,7 +260,7 @@ def _wait_for(connection: sqlite3.Connection, statement: str) -> Any:
 
 
 def _rows(files: dict[bytes, Data]) -> Iterator[tuple[bytes, int, Data]]:
-    for name in sorted(files):  # In index order, so that each index page is written once.
+    for name in in_page_order(files):
         data = files[name]
         if len(data) <= CHUNK_SIZE:
             yield name, _crc32(data, zlib.crc32(name)), data
