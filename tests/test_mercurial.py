@@ -144,6 +144,22 @@ def test_streamed_files_of_any_size_get_mercurials_modes(project, tmp_path, stor
     assert max(len(data) for _, data in stores[1].values()) > 200_000
 
 
+def test_a_stream_finds_its_store_while_another_is_in_a_transaction(project, tmp_path):
+    source = f"""
+        from mercurial import extensions, localrepo, streamclone
+        def consume(stock, repo, *args):
+            other = localrepo.instance(repo.baseui, {bytes(tmp_path / "other")}, create=True)
+            with other.lock(), other.transaction(b"other"):
+                return stock(repo, *args)
+        extensions.wrapfunction(streamclone, "consumev2", consume)
+    """
+    hg(tmp_path, "init", "clone", brisk=False)
+    config = [extension(tmp_path, source)]
+    output = hg(tmp_path / "clone", "unbundle", "--debug", project.stream, config=config)
+    assert STORING["stream"] in output
+    assert "checked 2 changesets" in hg(tmp_path / "clone", "verify", brisk=False)
+
+
 @TRANSFERS
 def test_a_failed_close_aborts_the_transaction(doomed, slow_repository, kind, config):
     bundle = getattr(doomed, kind)

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from harness import charts
 from harness.charts import Bar
-from harness.results import RATIO, amount, duration
+from harness.results import NO_DELAY, RATIO, amount, duration
 
 INTRODUCTION = """\
 # Performance
@@ -64,7 +64,7 @@ MODULES = {
 
 
 def _kind(name):
-    if name in ("bare system calls", "unpatched with no delay"):
+    if name in ("bare system calls", NO_DELAY):
         return charts.LIMIT
     return charts.OURS if name.startswith(("briskfs", "threads=", "without ")) else charts.OTHERS
 

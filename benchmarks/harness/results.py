@@ -6,6 +6,7 @@ from pathlib import Path
 
 DIRECTORY = Path(__file__).parents[1] / "results"
 RATIO = "\N{MULTIPLICATION SIGN}"
+NO_DELAY = "unpatched with no delay"  # The name of a contender that charts show as a limit.
 TOLERATED_FALL = 0.25
 
 

@@ -12,11 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import briskfs
 from harness.race import SelfTimed, Staged
+from harness.results import NO_DELAY
 from harness.storage import behind
 from support import slowfs
 
 SCANDIR_LOOP = "os.scandir + stat()"
-NO_DELAY = "unpatched with no delay"
 PAGE = bytes(range(256)) * 16
 RECORD = b"r" * 99 + b"\n"
 

@@ -66,7 +66,6 @@ class Writer(Finishing):
     """
 
     __module__ = "briskfs"
-    _creation_mode = 0o666  # Less the umask. The Mercurial extension needs others.
 
     def __init__(
         self, root: AnyPath, *, threads: int | None = None, max_buffered: int = 32 << 20
@@ -90,15 +89,23 @@ class Writer(Finishing):
 
         `mode` is applied exactly, whatever the umask.
         """
-        if (native := self._native) is None:
-            raise ValueError("the Writer is closed")
+        native = self._while_open()
         if mode is not None:
             mode = _checks.integer("mode", mode, 0, 0o177777) & 0o7777  # An st_mode will do.
         modified = None
         if mtime_ns is not None:
             limit = 2**62 * _NANOSECONDS
             modified = divmod(_checks.integer("mtime_ns", mtime_ns, -limit, limit), _NANOSECONDS)
-        native.write(path, data, mode, modified, self._creation_mode)
+        native.write(path, data, mode, modified, 0o666)
+
+    def _create(self, path: AnyPath, data: ReadableBuffer, creation_mode: int) -> None:
+        """`write` with the mode argument of `os.open`, for the Mercurial extension."""
+        self._while_open().write(path, data, None, None, creation_mode)
+
+    def _while_open(self) -> _core.NativeWriter:
+        if (native := self._native) is None:
+            raise ValueError("the Writer is closed")
+        return native
 
     def drain(self) -> None:
         """Wait for the files queued so far. Raises the first failure, with all as `.failures`."""

@@ -57,9 +57,12 @@ class _Transaction:
         self.closes.abandon()
 
 
-def open_stores() -> dict[bytes, Closes]:
-    """The closes of each store that is in a transaction."""
-    return {store: transaction.closes for store, transaction in _open.copy().items()}
+def store_holding(path: bytes) -> tuple[bytes, Closes] | None:
+    """The store that `path` lies in and its closes, if that store is in a transaction."""
+    for store, transaction in _open.copy().items():
+        if path.startswith(store + b"/"):
+            return store, transaction.closes
+    return None
 
 
 def join(ui: Any, store: bytes, transaction: Any) -> None:

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from ._native import Writer
-from ._store import FILE_REVLOGS, open_stores
+from ._store import FILE_REVLOGS, store_holding
 
 LARGEST_FILE = 2 << 20  # Mercurial writes a larger one itself, a chunk at a time.
 MAX_BUFFERED = 16 << 20
@@ -19,10 +19,14 @@ File = tuple[bytes, int | None, Iterator[bytes]]
 
 def write_files(ui: Any, stock: Any, files: Iterable[File], *args: Any, **kwargs: Any) -> Any:
     """Wraps `streamclone._write_files`, which bypasses the vfs."""
-    stores = open_stores()
-    if args or kwargs or len(stores) != 1:
+    files = iter(files)
+    if (first := next(files, None)) is None:
         return stock(files, *args, **kwargs)
-    ((store, closes),) = stores.items()
+    files = chain([first], files)
+    found = store_holding(first[0])
+    if args or kwargs or found is None:
+        return stock(files, *args, **kwargs)
+    store, closes = found
     ui.debug(b"briskfs: writing files in the background\n")
     try:
         with Writer(store, max_buffered=MAX_BUFFERED) as writer:
@@ -49,5 +53,6 @@ def _take_revlogs(files: Iterable[File], store: bytes, writer: Writer) -> Iterat
                 yield path, mode, chain(start, chunks)
                 break
         else:
-            writer._creation_mode = DEFAULT_MODE if mode is None else mode
-            writer.write(path[len(store) :], b"".join(start))
+            writer._create(
+                path[len(store) :], b"".join(start), DEFAULT_MODE if mode is None else mode
+            )
