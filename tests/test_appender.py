@@ -105,13 +105,12 @@ def test_threads_keep_their_order_and_whole_records(tmp_path):
 
 @linux_only
 def test_max_open_bounds_the_descriptors(tmp_path):
-    before = open_descriptors()
     with briskfs.Appender(max_open=5) as appender:
         for number in range(50):
             appender.append(tmp_path / f"f{number}", b"x")
         appender.flush()
-        assert len(open_descriptors()) == len(before) + 5
-    assert open_descriptors() == before
+        assert len(open_descriptors(tmp_path)) == 5
+    assert open_descriptors(tmp_path) == []
 
 
 def test_each_file_is_opened_and_closed_once(slowfs):

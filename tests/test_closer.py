@@ -72,11 +72,10 @@ def test_a_failure_at_the_very_end_of_the_block_is_raised(slow):
 @linux_only
 def test_the_queue_is_bounded(slowfs):
     root = slowfs(close_us=5000)
-    before = open_descriptors()
     with briskfs.Closer(threads=2, max_pending=3) as closer:
         for number in range(20):
             closer.close(written(root / f"f{number}"))
-            assert len(open_descriptors()) <= len(before) + 3
+            assert len(open_descriptors(root)) <= 3
     assert counts(root).written_closes == len(os.listdir(backing(root))) == 20
 
 

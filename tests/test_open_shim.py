@@ -261,12 +261,11 @@ def test_a_kept_handle_does_not_outlast_permission(tmp_path):
 
 @linux_only
 def test_an_idle_handle_is_closed_without_being_asked(tmp_path, patched):
-    before = open_descriptors()
     keep(tmp_path / "log", patched)
     for _ in range(500):
-        if open_descriptors() != before:
+        if open_descriptors(tmp_path):
             time.sleep(0.01)
-    assert open_descriptors() == before
+    assert open_descriptors(tmp_path) == []
 
 
 @posix_only

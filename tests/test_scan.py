@@ -252,14 +252,13 @@ def test_unreadable_directories_raise_or_go_to_on_error(tmp_path):
 
 @linux_only
 def test_closing_or_dropping_a_scan_frees_its_descriptors(tree):
-    before = open_descriptors()
     with briskfs.scan(tree, threads=4) as scan:
         next(scan)
-    assert (open_descriptors(), list(scan)) == (before, [])
+    assert open_descriptors(tree) == list(scan) == []
     with pytest.raises(ValueError, match="closed"):
         scan.table()
     next(briskfs.scan(tree, threads=4))
-    assert open_descriptors() == before
+    assert open_descriptors(tree) == []
 
 
 def test_a_cycle_through_on_error_is_collected(tree):

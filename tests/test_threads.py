@@ -16,7 +16,6 @@ STRESS = inspect.getsource(open_descriptors) + textwrap.dedent("""
     briskfs._core.force_deferral(True)
     tree, turns = sys.argv[1], 25
     expected = sorted(briskfs.scan(tree).table().paths)
-    before = open_descriptors()
     appender, writer = briskfs.Appender(".", max_open=3, max_buffered=500), briskfs.Writer("out")
     cache, finished = briskfs.StatCache(), threading.Event()
 
@@ -66,10 +65,10 @@ STRESS = inspect.getsource(open_descriptors) + textwrap.dedent("""
     for thread in others:
         thread.join()
     with appender, writer:
-        pass
+        assert open_descriptors(".")  # Their roots, at least.
     del appender
     briskfs._core.release_descriptors()
-    assert (after := open_descriptors()) == before, (after, before)
+    assert not (leaked := open_descriptors(tree, ".")), leaked
 
     def turns_in(name, thread):
         with open(name) as file:

@@ -76,16 +76,17 @@ def until_counted(patch, *counters):
     raise AssertionError(f"never counted {counters}: {patch.stats()}")
 
 
-def open_descriptors():
-    """What this process has open, apart from /proc and /sys.
+def open_descriptors(*directories):
+    """What this process has open in or below `directories`, deleted files included.
 
-    briskfs opens nothing there, and the C library and the sanitizers do, briefly and on any thread.
+    Elsewhere a sanitizer opens files of its own, briefly and on any thread.
     """
     targets = []
     for number in os.listdir("/proc/self/fd"):
         with contextlib.suppress(FileNotFoundError):
             targets.append(os.readlink(f"/proc/self/fd/{number}"))
-    return sorted(target for target in targets if not target.startswith(("/proc/", "/sys/")))
+    prefixes = tuple(f"{os.path.realpath(directory)}/" for directory in directories)
+    return [target for target in targets if f"{target}/".startswith(prefixes)]
 
 
 def command(code, *arguments):
