@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 from _weakrefset import WeakSet
 
@@ -74,7 +75,37 @@ class Finishing:
         raise TypeError(f"cannot pickle or copy {type(self).__name__!r} object")
 
 
-@atexit.register
-def _at_exit() -> None:
-    _core.allow_deferral(False)
-    finish_all()
+class _AtExit:
+    """Finishes at exit, and again after the exit handlers that were registered before it.
+
+    The interpreter lets go of the handlers once it has run them all. An unfinished object's own
+    `__del__` would not do: a daemon thread can keep it alive to the end.
+    """
+
+    _has_run = False
+
+    def __call__(self) -> None:
+        self._has_run = True
+        _core.allow_deferral(False)
+        finish_all()
+
+    def __del__(self) -> None:
+        if self._has_run:
+            finish_all()
+
+
+def _finish_with_worker() -> None:
+    """A forked `multiprocessing` worker runs only that module's own finalizers."""
+    if (util := sys.modules.get("multiprocessing.util")) and hasattr(util, "Finalize"):
+
+        def register(_: object = None) -> None:
+            util.Finalize(None, finish_all, exitpriority=-sys.maxsize)
+
+        register()
+        util.register_after_fork(finish_all, register)  # A new worker first forgets them all.
+
+
+atexit.register(_AtExit())
+_finish_with_worker()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_finish_with_worker)

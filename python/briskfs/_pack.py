@@ -162,6 +162,8 @@ class Pack(Finishing):
 
     def _settle(self) -> None:
         with self._lock:
+            if self._busy and self._pending:  # Only a signal handler gets here in mid-call.
+                raise OSError(errno.EINTR, "Pack was interrupted before its flush", self._file.path)
             if not self._closed and not self._busy:
                 self.flush()
 

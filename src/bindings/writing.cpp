@@ -61,6 +61,37 @@ template <typename Worker> void drain(Worker& worker) {
     raise_any(worker.take_failures());
 }
 
+// A signal handler may cut into a slow write, and then wait for it. So it finishes that first.
+thread_local Owned<Writer::SlowWrite>* slow_write = nullptr;
+
+void finish_slow_write() {
+    for (auto* slow = slow_write; slow != nullptr && *slow;) {
+        if (without_gil([&] { return (*slow)->advance(next_deadline()); })) {
+            slow->reset();
+        } else {
+            check(PyErr_CheckSignals());
+        }
+    }
+}
+
+void write_slowly(Writer& writer, const Writer::Request& request) {
+    finish_slow_write();
+    Owned<Writer::SlowWrite> slow(new Writer::SlowWrite(writer, request));
+    slow_write = &slow;
+    try {
+        finish_slow_write();
+    } catch (...) {
+        slow_write = nullptr;
+        throw;
+    }
+    slow_write = nullptr;
+}
+
+void drain_writer(Writer& writer) {
+    finish_slow_write();
+    drain(writer);
+}
+
 void write(Writer& writer, py::handle name, py::handle bytes, std::optional<std::uint32_t> mode,
            std::optional<std::pair<std::int64_t, std::int64_t>> modified,
            std::uint32_t creation_mode) {
@@ -76,8 +107,7 @@ void write(Writer& writer, py::handle name, py::handle bytes, std::optional<std:
     if (outcome == Writer::Outcome::refused) {
         raise_any({writer.refusal(request)});
     } else if (outcome == Writer::Outcome::full) {
-        const Owned<Writer::SlowWrite> slow(new Writer::SlowWrite(writer, request));
-        until_done([&](Deadline deadline) { return slow->advance(deadline); });
+        write_slowly(writer, request);
     }
 }
 
@@ -98,7 +128,7 @@ void bind_writing(PyObject* handle) {
             return Owned<Writer>(new Writer(open_root(root.ptr()), threads, max_buffered));
         }))
         .def("write", write)
-        .def("drain", drain<Writer>);
+        .def("drain", drain_writer);
     module.def("has_quick_crc32", has_quick_crc32);
     module.def("crc32", [](py::handle data, std::uint32_t start) {
         return crc32(Buffer(data.ptr()).data(), start);
