@@ -183,6 +183,15 @@ void release_descriptors() {
     finish_closes();
 }
 
+void vacate(int descriptor) {
+    if (ReadAhead::instance().is_busy()) {
+        without_gil([] { ReadAhead::instance().cancel(); });
+    }
+    if (platform::owns(descriptor)) {
+        release_descriptors();
+    }
+}
+
 void finish_stamping_closes(PyObject* path) {
     if (path == nullptr) {
         close_held_files();

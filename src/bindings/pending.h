@@ -24,6 +24,9 @@ void finish_closes_before_writing();
 // Gives up every descriptor that the shims hold, for closes and for reading ahead.
 void release_descriptors();
 
+// Before the program puts a file at this number, which a worker may be about to be given.
+void vacate(int descriptor);
+
 // Before a stat: waits for the closes that may yet change an mtime, of one file if it is named.
 void finish_stamping_closes(PyObject* path = nullptr);
 

@@ -10,7 +10,6 @@ using profile::Operation;
 
 struct Function {
     vectorcallfunc vectorcall;
-    Ref attributes;
     Ref function;
     Ref owner;
     Profiler* profiler;
@@ -74,6 +73,10 @@ Ref time_call(const Function& timed, Arguments arguments) {
     profile::Recorder& recorder = timed.profiler->recorder;
     if (!result) {
         call.failed = true;
+        if (PyErr_ExceptionMatches(PyExc_OSError) ==
+            0) {  // It may be a name that no file can have.
+            call.path = {};
+        }
         call.missing = PyErr_ExceptionMatches(PyExc_FileNotFoundError) != 0 ||
                        PyErr_ExceptionMatches(PyExc_NotADirectoryError) != 0;
     } else if (timed.signature == Signature::os_open) {
@@ -102,13 +105,10 @@ PyObject* call_function(PyObject* self, PyObject* const* values, std::size_t cou
     return guarded([&] { return time_call(TimedFunction::of(self), arguments); });
 }
 
-// Pickles by name, as a builtin does.
-Ref reduce(PyObject* self) { return attribute(self, "__name__"); }
-
 }  // namespace
 
 Ref make_timed(Ref owner, Profiler& profiler, Ref function, Signature signature) {
-    return TimedFunction::create(function_type, call_function, Ref(), std::move(function),
+    return TimedFunction::create(function_type, call_function, std::move(function),
                                  std::move(owner), &profiler, signature);
 }
 
@@ -117,16 +117,12 @@ void bind_timed(PyObject* module) {
     static std::array members{
         PyMemberDef{"__vectorcalloffset__", T_PYSSIZET, state + offsetof(Function, vectorcall),
                     READONLY},
-        PyMemberDef{"__dictoffset__", T_PYSSIZET, state + offsetof(Function, attributes), READONLY},
         PyMemberDef{},
     };
-    static std::array properties{PyGetSetDef{"__dict__", PyObject_GenericGetDict}, PyGetSetDef{}};
-    static std::array function_methods{method<reduce>("__reduce__"), PyMethodDef{}};
     function_type = add_type(
         module, "briskfs._core._TimedFunction", sizeof(TimedFunction), Py_TPFLAGS_HAVE_VECTORCALL,
         {slot(Py_tp_call, PyVectorcall_Call), slot(Py_tp_dealloc, TimedFunction::destroy),
-         slot(Py_tp_members, members.data()), slot(Py_tp_getset, properties.data()),
-         slot(Py_tp_methods, function_methods.data())});
+         slot(Py_tp_members, members.data())});
 
     static std::array listing_methods{method<close_listing>("close"),
                                       method<return_self>("__enter__"),

@@ -14,13 +14,12 @@ namespace briskfs::python {
 namespace {
 
 Ref handle_close(PyObject* original, Arguments arguments) {
-    // A program that closes every number in turn must not close one from under a worker.
     Deferral::instance().note_renumbering();
-    int overflow = 0;
-    if (arguments.positional == 1 && PyLong_Check(arguments.values[0]) &&
-        platform::owns(
-            static_cast<int>(PyLong_AsLongAndOverflow(arguments.values[0], &overflow)))) {
-        release_descriptors();
+    const int descriptor = arguments.positional == 1 ? to_descriptor(arguments.values[0]) : -1;
+    // A program that closes a standard stream counts on its next open to take that number. One
+    // that closes every number in turn must not close one from under a worker.
+    if (descriptor <= 2 || platform::owns(descriptor)) {
+        vacate(descriptor);
     }
     return forward(original, arguments);
 }
@@ -51,11 +50,12 @@ PyObject* vectorcall(PyObject* self, PyObject* const* values, std::size_t count,
     const State& shim = Shim::of(self);
     const Arguments arguments{values, static_cast<std::size_t>(PyVectorcall_NARGS(count)),
                               keywords};
-    if (!shim.is_enabled.load(std::memory_order_relaxed) || !install_barriers()) {
-        return try_call(shim.original, arguments);
-    }
-    if (shim.handler == nullptr) {
+    const bool is_enabled = shim.is_enabled.load(std::memory_order_relaxed);
+    if (is_enabled && shim.handler == nullptr) {
         return try_call(shim.replacement, arguments);
+    }
+    if (!is_enabled || !install_barriers()) {
+        return try_call(shim.original, arguments);
     }
     return guarded([&] { return shim.handler(shim.original, arguments); });
 }

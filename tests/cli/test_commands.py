@@ -79,3 +79,12 @@ def test_ctrl_c_ends_it_quietly(slowfs):
         child.send_signal(signal.SIGINT)
         assert child.stderr.read() == b""
         assert child.wait() == -signal.SIGINT
+
+
+@posix
+def test_a_closed_stream_gets_no_traceback(tmp_path):
+    make(tmp_path, {"file": ""})
+    done = briskfs("scan", tmp_path, preexec_fn=lambda: os.close(1))
+    assert (done.returncode, done.stderr) == (1, "briskfs: the standard output is closed\n")
+    done = briskfs("scan", "--no-stat", tmp_path, preexec_fn=lambda: os.close(2))
+    assert (done.returncode, done.stdout) == (0, f"{tmp_path / 'file'}\n")

@@ -1,6 +1,7 @@
 import json
 import os
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -68,9 +69,11 @@ def test_imports_are_left_out(tmp_path):
 
 def test_the_program_behaves_as_unprofiled(tmp_path):
     source = """
-        import os, pickle, warnings
+        import _io, inspect, os, pickle, warnings, weakref
         assert pickle.loads(pickle.dumps([os.stat, open])) == [os.stat, open]
         assert (os.stat in os.supports_fd) and os.stat.__name__ == "stat"
+        assert inspect.isbuiltin(os.stat) and weakref.ref(open)() == _io.open
+        assert pickle.loads(pickle.dumps(_io.open)) == open
         class Holder:
             stat = os.stat
         Holder().stat(path=".")
@@ -162,3 +165,32 @@ def test_a_bad_output_file_is_refused_before_the_run(tmp_path, destination):
     assert (done.returncode, done.stdout) == (2, "")
     assert destination in done.stderr
     assert (tmp_path / "script.py").read_text() == "print('ran')"
+
+
+def test_the_programs_own_modules_come_before_those_that_the_profiler_loaded(tmp_path):
+    make(tmp_path, {"json.py": "MINE = 1", "base64/__init__.py": "MINE = 2", "typing/data": ""})
+    source = "import base64, json, typing; print(json.MINE, base64.MINE, typing.Any)"
+    script = make(tmp_path, {"script.py": source}) / "script.py"
+    assert output("profile", "--json", "-o", tmp_path / "out", script) == python(script).stdout
+    assert "operations" in json.loads((tmp_path / "out").read_text())
+
+
+def test_a_name_that_no_file_can_have_costs_no_report(tmp_path):
+    figures = profile(tmp_path, r"import os; os.path.exists('\ud800')", "--trace", "trace.json")
+    assert figures["operations"]["stat"]["count"] == 1
+    assert len(json.loads((tmp_path / "trace.json").read_text())["traceEvents"]) == 2
+
+
+def test_the_report_does_not_replace_the_trace(tmp_path):
+    done = briskfs("profile", "-o", "out", "--trace", "./out", "-m", "this", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "a file each" in done.stderr
+
+
+@posix
+def test_the_report_can_go_to_a_fifo(tmp_path):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    with ThreadPoolExecutor() as pool:
+        received = pool.submit(fifo.read_text)
+        output("profile", "--json", "-o", fifo, "-m", "this", timeout=60)
+    assert "operations" in json.loads(received.result())

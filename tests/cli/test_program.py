@@ -151,3 +151,10 @@ def test_ctrl_c_ends_the_process_by_its_signal(tmp_path):
     assert child.returncode == -signal.SIGINT
     assert errors.count("File ") == 1
     assert errors.endswith("KeyboardInterrupt\n")
+
+
+@posix
+def test_a_module_runs_in_a_deleted_directory(tmp_path):
+    (gone := tmp_path / "gone").mkdir()
+    done = briskfs("run", "-m", "this", cwd=gone, preexec_fn=gone.rmdir)
+    assert (done.returncode, done.stdout) == (0, python("-m", "this").stdout)

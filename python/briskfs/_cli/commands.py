@@ -37,6 +37,11 @@ def dispatch(arguments: list[str]) -> int:
 
 def _as_a_tool(main: Callable[[argparse.Namespace], int], options: argparse.Namespace) -> int:
     """Runs a command of our own, which never ends in a traceback."""
+    if sys.stderr is None:
+        sys.stderr = io.StringIO()
+    if sys.stdout is None:
+        print("briskfs: the standard output is closed", file=sys.stderr)
+        return 1
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

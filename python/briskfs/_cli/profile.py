@@ -2,12 +2,12 @@
 
 import argparse
 import atexit
-import functools
 import io
 import json
 import os
 import sys
 import time
+from pathlib import Path
 from typing import Any, TextIO
 
 import briskfs
@@ -34,9 +34,12 @@ def main(options: argparse.Namespace, command: list[str]) -> int:
     for name in ("output", "trace"):
         if (path := getattr(options, name)) is not None:
             setattr(options, name, _destination(path, options.parser))
+    if options.trace and options.trace == options.output:
+        options.parser.error("the report and the trace need a file each")
     profiler = _core.Profiler(_libraries(), MAX_EVENTS if options.trace else 0)
 
     def start() -> None:
+        program.forget_shadowed_modules()
         _install(profiler)
         # At exit, the program's threads have ended and its own exit handlers have run.
         atexit.register(_finish, profiler, options, os.getpid(), time.perf_counter())
@@ -56,7 +59,8 @@ def _destination(path: str, parser: argparse.ArgumentParser) -> str:
         parser.error(f"will not write over {text.printable(path)}: name an output file before it")
     try:
         existed = os.path.lexists(path)
-        open(path, "ab").close()
+        if not (existed and Path(path).is_fifo()):  # Its reader would see the end at once.
+            open(path, "ab").close()
         if not existed:
             os.remove(path)
     except OSError as error:
@@ -87,12 +91,8 @@ def _install(profiler: _core.Profiler) -> None:
     pairs = []
     for module, name, signature in functions:
         function = getattr(module, name)
-        timed = functools.update_wrapper(profiler.timed(function, signature), function)
-        timed.__module__, timed.__name__ = module.__name__, name
-        pairs.append((function, timed))
-        for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            if function in abilities:
-                abilities.add(timed)
+        pairs.append((function, _core.Shim(function, profiler.timed(function, signature))))
+    io.open.__module__ = "_io"  # Where pickle will still find the original.
     _core.rebind(pairs)
     profiler.time_method(io.FileIO, "close", "file_close")
     profiler.time_method(os.DirEntry, "stat", "entry_stat")

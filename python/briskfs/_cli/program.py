@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 else:
     import _frozen_importlib_external as machinery
 
+_PRELOADED = frozenset(sys.modules)
+
 
 def split(arguments: list[str], with_value: tuple[str, ...] = ()) -> tuple[list[str], list[str]]:
     """Separates our options from the program and its own arguments.
@@ -55,7 +57,7 @@ def execute(program: list[str], on_start: "Callable[[], None]" = lambda: None) -
         if program[0] == "-m":
             sys.argv[:] = ["-m", *program[2:]]
             if _path_starts_with_program():
-                sys.path.insert(0, os.getcwd())
+                sys.path[:0] = _working_directory()
             on_start()
             _run_module(program[1], set_argv=True)
             return
@@ -76,6 +78,16 @@ def execute(program: list[str], on_start: "Callable[[], None]" = lambda: None) -
         raise
 
 
+def forget_shadowed_modules() -> None:
+    """Lets the program import its own json.py, say, though the command line has loaded Python's."""
+    for name in list(sys.modules):
+        package = name.partition(".")[0]
+        if package not in _PRELOADED and package not in sys.builtin_module_names:
+            own = machinery.PathFinder.find_spec(package, sys.path[:1])
+            if own is not None and own.origin is not None:  # Not just a directory of that name.
+                del sys.modules[name]
+
+
 def flush_streams() -> None:
     """Puts what the program printed ahead of a report at exit."""
     for stream in (sys.stdout, sys.stderr):
@@ -87,6 +99,13 @@ def flush_streams() -> None:
 
 def _path_starts_with_program() -> bool:
     return not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
+
+
+def _working_directory() -> list[str]:
+    try:
+        return [os.getcwd()]
+    except FileNotFoundError:
+        return []
 
 
 def _absolute(path: str) -> str:
