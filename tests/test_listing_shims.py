@@ -302,3 +302,48 @@ def test_audit_events_equal_the_originals(tree):
             assert work() == expected
     """
     run(code, cwd=tree)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "os.close(0); time.sleep(0.003); assert os.open(os.devnull, os.O_RDONLY) == 0",
+        "os.close(spare); time.sleep(0.003); os.dup2(0, spare)",
+    ],
+    ids=["open", "dup2"],
+)
+def test_no_worker_takes_a_number_that_the_program_has_freed(slowfs, step):
+    root = slowfs(stat_us=1000, list_us=1000)
+    make_tree(backing(root), width=4, files=1)
+    code = f"""
+        import time
+        spare = os.dup(0)
+        with briskfs.patch() as patch:
+            for turn, _ in enumerate(os.walk(".")):
+                if turn % 4 == 3:
+                    {step}
+            os.fstat(0), os.fstat(spare)
+        assert patch.stats()["listings_read_ahead"]
+    """
+    run(code, cwd=root, stdin=subprocess.DEVNULL)
+
+
+@linux_only
+def test_a_stat_shows_the_programs_own_read(tmp_path, patched):
+    def access_times(reads):
+        for path in files.iterdir():
+            os.utime(path, (1000, 2000))
+        times = set()
+        for number, entry in enumerate(os.scandir(files)):
+            if reads(number):
+                Path(entry).read_bytes()
+            times.add((reads(number), entry.stat().st_atime == 1000))
+            time.sleep(0.0001)
+        return times
+
+    with mounted(tmp_path / "mount", "tmpfs", "strictatime") as files:
+        for number in range(200):
+            (files / str(number)).write_text("x")
+        forget_written_names()
+        for _ in until_counted(patched, "stats_read_ahead"):
+            assert access_times(lambda number: number % 3 == 0) == {(True, False), (False, True)}

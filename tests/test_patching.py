@@ -180,3 +180,37 @@ def test_an_original_inside_a_partial_can_still_be_pickled():
     with briskfs.patch():
         assert [pickle.loads(pickle.dumps(p)).func for p in partials] == [p.func for p in partials]
     assert (os.walk.__module__, os.walk.__qualname__) == ("os", "walk")
+
+
+def test_the_methods_of_dir_entry_take_our_entries(tree):
+    code = """
+        import inspect, pickle
+        def directories(entries, test=os.DirEntry.is_dir):
+            return sorted(entry.name for entry in filter(test, entries))
+        def answers(entries):
+            names = ["is_dir", "is_file", "is_symlink", "is_junction", "inode", "__fspath__"]
+            methods = [getattr(os.DirEntry, name) for name in names if hasattr(os.DirEntry, name)]
+            return directories(entries), sorted(
+                [os.DirEntry.stat(entry, follow_symlinks=False).st_mode]
+                + [method(entry) for method in methods]
+                for entry in entries
+            )
+        def described(method):
+            return repr(method), method.__doc__, str(inspect.signature(method))
+        expected, description = answers(list(os.scandir())), described(os.DirEntry.stat)
+        with briskfs.patch():
+            entries = list(os.scandir())
+            assert {type(entry) for entry in entries} == {briskfs.Entry}
+            assert answers(entries) == expected
+        assert answers(entries) == answers(list(os.scandir())) == expected
+        assert sorted(bound() for bound in [e.is_dir for e in os.scandir()])[-3:] == [True] * 3
+        assert described(os.DirEntry.stat) == description
+        assert pickle.loads(pickle.dumps(os.DirEntry.stat)) is os.DirEntry.stat
+        for arguments in (), ("text",):
+            try:
+                os.DirEntry.is_dir(*arguments)
+            except TypeError:
+                continue
+            raise AssertionError(arguments)
+    """
+    run(code, cwd=tree)

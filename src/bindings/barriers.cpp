@@ -8,6 +8,7 @@
 #include "bindings/pending.h"
 #include "core/changes.h"
 #include "core/deferral.h"
+#include "core/read_ahead.h"
 
 namespace briskfs::python {
 
@@ -58,6 +59,8 @@ void on_open(Event event) {
             changes::note_opened_for_writing(split(PathArgument(event[0]).view()).name);
         }
         changes::announce();
+    } else if (ReadAhead::instance().has_stats() && is_plain_path(event[0])) {
+        changes::note_opened_for_reading(split(PathArgument(event[0]).view()).name);
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include "bindings/barriers.h"
 #include "bindings/entry.h"
+#include "bindings/entry_methods.h"
 #include "bindings/listed_stat.h"
 #include "bindings/paths.h"
 #include "bindings/pending.h"
@@ -53,6 +54,7 @@ void bind_controls(py::module_& module) {
     module.def("drain", drain);
     module.def("release_descriptors", release_descriptors);
     module.def("owns", platform::owns);
+    module.def("vacate", [](py::handle descriptor) { vacate(to_descriptor(descriptor.ptr())); });
     module.def("record_change", changes::record);
     module.def("prepare_for_child", prepare_for_child);
     module.def("distrust_open_files", [] { Deferral::instance().distrust_open_files(); });
@@ -62,6 +64,10 @@ void bind_controls(py::module_& module) {
     module.def("has_lost_data", [] { return has_lost_data.load(); });
     module.def("set_technique", set_technique);
     module.def("rebind", [](py::handle pairs) { rebind(pairs.ptr()); });
+    module.def("share_method", [](const py::type& theirs, const py::type& ours, const char* name) {
+        return to_object(share_method(reinterpret_cast<PyTypeObject*>(theirs.ptr()),
+                                      reinterpret_cast<PyTypeObject*>(ours.ptr()), name));
+    });
     module.def("configure", [](bool reads_ahead, bool caches_stats) {
         if (!is_stat_cache_on.exchange(caches_stats)) {
             changes::forget_children();  // Those from before count as other processes.
@@ -96,9 +102,10 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
     });
     try {
         bind_stat_result();
-        for (const auto bind : {bind_errors, bind_entry, bind_listed_stat, bind_scan, bind_appender,
-                                bind_stat_cache, bind_shim, bind_listing_shims, bind_open_shim,
-                                bind_reading, bind_writing, bind_profiler}) {
+        for (const auto bind :
+             {bind_errors, bind_entry, bind_entry_methods, bind_listed_stat, bind_scan,
+              bind_appender, bind_stat_cache, bind_shim, bind_listing_shims, bind_open_shim,
+              bind_reading, bind_writing, bind_profiler}) {
             bind(module.ptr());
         }
         bind_controls(module);

@@ -3,8 +3,6 @@
 #include <array>
 #include <atomic>
 
-#include "core/clock.h"
-
 namespace briskfs::changes {
 
 namespace {
@@ -38,6 +36,11 @@ std::atomic<std::uint32_t> opens{remembered_names};
 
 std::atomic<std::uint32_t>& last_open(PathView name) {
     return last_opens[PathHash{}(name) % last_opens.size()];
+}
+
+std::atomic<Duration::rep>& last_read(PathView name) {
+    static std::array<std::atomic<Duration::rep>, 16384> by_hash;
+    return by_hash[PathHash{}(name) % by_hash.size()];
 }
 
 }  // namespace
@@ -85,6 +88,15 @@ void note_opened_for_writing(PathView name) {
 
 bool was_opened_for_writing(PathView name) {
     return opens - last_open(name).load(std::memory_order_relaxed) < remembered_names;
+}
+
+void note_opened_for_reading(PathView name) {
+    last_read(name).store(Duration(Clock::now().time_since_epoch()).count(),
+                          std::memory_order_relaxed);
+}
+
+Instant last_opened_for_reading(PathView name) {
+    return Instant(Duration(last_read(name).load(std::memory_order_relaxed)));
 }
 
 }  // namespace briskfs::changes

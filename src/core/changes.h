@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/clock.h"
 #include "core/path.h"
 
 namespace briskfs::changes {
@@ -30,5 +31,9 @@ bool has_running_child();
 // statted afresh, in whichever directory. Other names may be taken for one of them.
 void note_opened_for_writing(PathView name);
 bool was_opened_for_writing(PathView name);
+
+// Reading a file may change its access time. Here too, other names may be taken for this one.
+void note_opened_for_reading(PathView name);
+Instant last_opened_for_reading(PathView name);
 
 }  // namespace briskfs::changes

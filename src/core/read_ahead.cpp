@@ -229,6 +229,10 @@ bool ReadAhead::peek_locked(const Folder::Pointer& folder, std::size_t index, St
         block->epoch = 0;  // So that it is planned afresh.
         return false;
     }
+    // The stat may also have come between the open and the read.
+    if (changes::last_opened_for_reading(folder->name(index)) + read_ahead_life > slot.time) {
+        return false;
+    }
     result = slot.stat;
     counters::count(counters::stats_read_ahead);
     if (!std::exchange(slot.was_used, true)) {
@@ -282,6 +286,7 @@ bool ReadAhead::plan_stats(const Folder::Pointer& folder, std::size_t index, boo
         if (folder->blocks[number] && folder->blocks[number]->epoch == epoch_) {
             continue;
         }
+        stats_epoch_ = epoch_;
         const auto block = folder->blocks[number] = std::make_shared<StatBlock>();
         block->epoch = epoch_;
         block->begin = number * StatBlock::size;

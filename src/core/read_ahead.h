@@ -8,6 +8,7 @@
 #include <deque>
 
 #include "core/brief_mutex.h"
+#include "core/changes.h"
 #include "core/forecast.h"
 #include "core/pool.h"
 
@@ -50,6 +51,9 @@ public:
     platform::Error stat(const Folder::Pointer& folder, std::size_t index, platform::Follow follow,
                          platform::Stat& result);
 
+    // Whether any stat was planned since the last change to the disk.
+    [[nodiscard]] bool has_stats() const { return stats_epoch_ == changes::epoch(); }
+
     // Drops everything, and returns when no worker has a descriptor open.
     void cancel();
     [[nodiscard]] bool is_busy() const { return pool_.is_busy(); }
@@ -76,7 +80,9 @@ private:
     void finish_step(const Job& job);
     void run_stats(const Job& job, const platform::Directory& directory);
 
-    BriefMutex mutex_;  // Guards all but the pool, and the mutable parts of every folder.
+    std::atomic<std::uint64_t> stats_epoch_{0};
+
+    BriefMutex mutex_;  // Guards the rest but the pool, and the mutable parts of every folder.
     std::condition_variable_any progress_;
     bool is_enabled_ = true;
     bool remembers_ = false;

@@ -46,8 +46,7 @@ def _around(original: Function, before: Callable[[], object] | None) -> Function
 
 def _dup2(fd: int, fd2: int, inheritable: bool = True) -> object:
     _core.distrust_open_files()
-    if isinstance(fd2, int) and 0 <= fd2 < 2**31 and _core.owns(fd2):
-        _core.release_descriptors()
+    _core.vacate(fd2)
     return native_os.dup2(fd, fd2, inheritable)
 
 

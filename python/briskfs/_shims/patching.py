@@ -42,14 +42,25 @@ def _make_parts() -> dict[str, list[tuple[Any, Any]]]:
     }
 
 
+def _share_entry_methods() -> list[tuple[Any, Any]]:
+    """Lets `os.DirEntry.is_dir(entry)` take our entries. Never undone, as they outlive a patch."""
+    names = ("stat", "is_dir", "is_file", "is_symlink", "is_junction", "inode", "__fspath__")
+    return [
+        (original, _core.share_method(os.DirEntry, _core.Entry, name))
+        for name in names
+        if (original := getattr(os.DirEntry, name, None))
+    ]
+
+
 def _update() -> None:
     """Makes what is installed match the active patches."""
+    swaps = []
     if not _parts:
         _parts.update(_make_parts())
+        swaps = _share_entry_methods()
     wanted = {part for patch in _active for part in patch._wanted}
     reads_ahead = all(patch._reads_ahead for patch in _active)
     _core.configure(reads_ahead, reads_ahead and "stat_cache" in wanted)
-    swaps = []
     for part in wanted ^ _installed:
         for original, shim in _parts[part]:
             swaps.append((original, shim) if part in wanted else (shim, original))
