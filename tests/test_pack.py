@@ -3,6 +3,7 @@ import errno
 import gc
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -334,3 +335,18 @@ def test_a_failed_flush_can_be_tried_again(path):
         assert (caught.value.errno, caught.value.filename) == (errno.EIO, str(path))
         assert contents(path) == {}
     assert contents(path) == {"f": b"x" * 3_000_000}
+
+
+@pytest.mark.parametrize("first", ["read", "write"])
+def test_a_pack_that_is_copied_over_an_open_one_is_not_mistaken_for_it(path, tmp_path, first):
+    with Pack(tmp_path / "other") as other:
+        other.append("theirs", b"1")
+    os.utime(tmp_path / "other", (1000, 1000))
+    with Pack(path) as pack:
+        pack.append("ours", b"2")
+        pack.flush()
+        shutil.copy2(tmp_path / "other", path)
+        if first == "read":
+            assert pack.names() == ["theirs"]
+        pack.append("new", b"3")
+    assert contents(path) == {"new": b"3", "theirs": b"1"}
