@@ -60,6 +60,19 @@ def test_a_multiprocessing_worker_finishes_its_work(tmp_path, how):
         assert (tmp_path / "log").read_bytes() == pack.read("log") == b"x" * 20
 
 
+@posix_only
+def test_a_worker_finishes_after_its_last_thread(tmp_path):
+    code = """
+        import multiprocessing, threading
+        appender = briskfs.Appender()
+        work = threading.Timer(0.2, appender.append, ["log", b"late"]).start
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start(), worker.join()
+    """
+    run(code, cwd=tmp_path)
+    assert (tmp_path / "log").read_text() == "late"
+
+
 @pytest.mark.parametrize(
     ("handler", "size"),
     [("writer.drain()", 64 << 20), ("writer.write('file', b'x')", 1), ("pass", 64 << 20)],

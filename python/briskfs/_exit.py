@@ -94,12 +94,27 @@ class _AtExit:
             finish_all()
 
 
+def _finish_after_threads() -> None:
+    """Before Python 3.13, a worker waits for its threads only after its finalizers."""
+    threading = vars(sys.modules["threading"])
+    join_threads = threading["_shutdown"]
+
+    def join_and_finish() -> None:
+        try:
+            join_threads()
+        finally:
+            finish_all()
+
+    threading["_shutdown"] = join_and_finish
+    finish_all()
+
+
 def _finish_with_worker() -> None:
     """A forked `multiprocessing` worker runs only that module's own finalizers."""
     if (util := sys.modules.get("multiprocessing.util")) and hasattr(util, "Finalize"):
 
         def register(_: object = None) -> None:
-            util.Finalize(None, finish_all, exitpriority=-sys.maxsize)
+            util.Finalize(None, _finish_after_threads, exitpriority=-sys.maxsize)
 
         register()
         util.register_after_fork(finish_all, register)  # A new worker first forgets them all.
