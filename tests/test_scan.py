@@ -292,3 +292,12 @@ def test_an_entry_is_a_dir_entry(tree):
     assert {name for name in dir(real) if not name.startswith("_")} <= set(dir(entry))
     with pytest.raises(TypeError):
         pickle.dumps(entry)
+
+
+@pytest.mark.parametrize("use", [list, briskfs.Scan.table])
+def test_a_scan_that_is_used_up_gives_no_empty_table(tree, use):
+    scan = briskfs.scan(tree)
+    next(scan)
+    assert len(use(scan)) == len(walked(tree)) - 1
+    with pytest.raises(ValueError, match="used up"):
+        scan.table()

@@ -146,6 +146,8 @@ def test_a_newer_or_damaged_pickle_is_refused(tree):
         blank.__setstate__((2, "whatever"))
     with pytest.raises(ValueError, match="damaged"):
         blank.__setstate__((version, as_bytes, checksum, stored[:-9] + b"\1" + stored[-8:] + b"!"))
+    with pytest.raises(ValueError, match="damaged"):
+        blank.__setstate__((version, not as_bytes, checksum, stored))
     for length in range(len(stored)):
         with pytest.raises(ValueError, match="damaged"):
             blank.__setstate__((version, as_bytes, crc32(stored[:length]), stored[:length]))

@@ -130,7 +130,7 @@ class Table(Generic[Name]):
         from binascii import crc32
 
         stored = self._rows.save()
-        return FORMAT_VERSION, self._as_bytes, crc32(stored), stored
+        return FORMAT_VERSION, self._as_bytes, crc32(stored, self._as_bytes), stored
 
     def __setstate__(self, state: tuple[int, bool, int, bytes]) -> None:
         from binascii import crc32
@@ -141,7 +141,7 @@ class Table(Generic[Name]):
                 f"version {FORMAT_VERSION}: upgrade briskfs"
             )
         _, as_bytes, checksum, stored = state
-        if crc32(stored) != checksum:
+        if crc32(stored, bool(as_bytes)) != checksum:
             raise ValueError("this pickled Table is damaged")
         rows = _core.load_rows(stored)
         if rows is None:

@@ -156,6 +156,9 @@ std::shared_ptr<Table> collect(PyObject* scan) {
     if (state.is_closed) {
         raise(PyExc_ValueError, "the scan is closed");
     }
+    if (!state.scan) {  // In a diff, an empty table would say that everything was removed.
+        raise(PyExc_ValueError, "the scan is used up: start a new one");
+    }
     auto rows = std::make_shared<Table>(state.root_prefix, state.has_stats);
     const auto take_until_failure = [&](Deadline deadline) {
         do {
