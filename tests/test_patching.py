@@ -5,6 +5,7 @@ import inspect
 import io
 import os
 import pickle
+import subprocess
 import sys
 import tarfile
 import textwrap
@@ -196,7 +197,7 @@ def test_the_methods_of_dir_entry_take_our_entries(tree):
                 for entry in entries
             )
         def described(method):
-            return repr(method), method.__doc__, str(inspect.signature(method))
+            return {method}, repr(method), method.__doc__, str(inspect.signature(method))
         expected, description = answers(list(os.scandir())), described(os.DirEntry.stat)
         with briskfs.patch():
             entries = list(os.scandir())
@@ -212,5 +213,43 @@ def test_the_methods_of_dir_entry_take_our_entries(tree):
             except TypeError:
                 continue
             raise AssertionError(arguments)
+    """
+    run(code, cwd=tree)
+
+
+@pytest.mark.parametrize("mock", ["mock.Mock(return_value=['fake'])", "lambda *_: ['fake']"])
+def test_importing_while_walk_is_mocked(tree, mock):
+    code = f"""if True:
+        import os
+        from unittest import mock
+        expected = list(os.walk("."))
+        with mock.patch("os.walk", {mock}):
+            import briskfs
+            with briskfs.patch():
+                assert os.walk(".") == ["fake"]
+        with briskfs.patch():
+            assert list(os.walk(".")) == list(briskfs.walk(".")) == expected
+    """
+    subprocess.run([sys.executable, "-c", code], cwd=tree, check=True)
+
+
+@pytest.mark.parametrize("before", ["pass", "briskfs.patch().undo()", "outer = briskfs.patch()"])
+def test_patching_inside_a_fake_filesystem(tree, before):
+    pytest.importorskip("pyfakefs")
+    code = f"""
+        from pyfakefs.fake_filesystem_unittest import Patcher
+        outer = None
+        {before}
+        with Patcher():
+            with briskfs.patch():
+                os.makedirs("/fake/below")
+                with open("/fake/file", "w") as file:
+                    file.write("x")
+                assert next(os.walk("/fake"))[1:] == (["below"], ["file"])
+            outer and outer.undo()
+        with briskfs.patch() as patch:
+            open("real", "w").close()
+            assert type(next(iter(list(os.scandir())))) is briskfs.Entry
+        assert patch.stats()["opens_direct"] == 1 and not os.path.exists("/fake")
     """
     run(code, cwd=tree)

@@ -35,6 +35,11 @@ PyObject* get_attribute(PyObject* self, PyObject* name) {
     return PyObject_GetAttr(Method::of(self).original.get(), name);
 }
 
+PyObject* compare(PyObject* self, PyObject* other, int operation) {
+    return PyObject_RichCompare(Method::of(self).original.get(), other, operation);
+}
+
+Py_hash_t hash(PyObject* self) { return PyObject_Hash(Method::of(self).original.get()); }
 PyObject* represent(PyObject* self) { return PyObject_Repr(Method::of(self).original.get()); }
 
 }  // namespace
@@ -59,7 +64,8 @@ void bind_entry_methods(PyObject* module) {
                  Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
                  {slot(Py_tp_dealloc, Method::destroy), slot(Py_tp_call, PyVectorcall_Call),
                   slot(Py_tp_descr_get, bind), slot(Py_tp_getattro, get_attribute),
-                  slot(Py_tp_repr, represent), slot(Py_tp_members, members.data())});
+                  slot(Py_tp_repr, represent), slot(Py_tp_richcompare, compare),
+                  slot(Py_tp_hash, hash), slot(Py_tp_members, members.data())});
 }
 
 }  // namespace briskfs::python

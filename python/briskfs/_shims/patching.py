@@ -26,18 +26,23 @@ def _walk(top: Any, topdown: bool = True, onerror: Any = None, followlinks: bool
     return chosen(top, topdown, onerror, followlinks)
 
 
+# In a tuple, because pyfakefs replaces any global that looks like a file function.
+_functions = (_io.open, walking.original, _walk)
+
+
 def _make_parts() -> dict[str, list[tuple[Any, Any]]]:
     # Not the public drop-ins, so that undoing leaves alone a name that the program bound itself.
     def shims(*pairs: tuple[Any, Any]) -> list[tuple[Any, Any]]:
         return [(original, _core.Shim(original, handler)) for original, handler in pairs]
 
+    real_open, real_walk, walk = _functions
     for name in ("__module__", "__name__", "__qualname__", "__doc__"):
-        setattr(_walk, name, getattr(walking.original, name))
-    _walk.__wrapped__ = walking.original  # type: ignore[attr-defined]
+        setattr(walk, name, getattr(real_walk, name))
+    walk.__wrapped__ = real_walk  # type: ignore[attr-defined]
     return {
         "guards": shims(*guards(), (native_os.stat, "stat"), (native_os.lstat, "lstat")),
-        "scandir": [*shims((native_os.scandir, "scandir")), (walking.original, _walk)],
-        "open": shims((_io.open, "open")),
+        "scandir": [*shims((native_os.scandir, "scandir")), (real_walk, walk)],
+        "open": shims((real_open, "open")),
         "stat_cache": shims((native_os.listdir, "listdir")),
     }
 
@@ -46,9 +51,9 @@ def _share_entry_methods() -> list[tuple[Any, Any]]:
     """Lets `os.DirEntry.is_dir(entry)` take our entries. Never undone, as they outlive a patch."""
     names = ("stat", "is_dir", "is_file", "is_symlink", "is_junction", "inode", "__fspath__")
     return [
-        (original, _core.share_method(os.DirEntry, _core.Entry, name))
+        (original, _core.share_method(native_os.DirEntry, _core.Entry, name))
         for name in names
-        if (original := getattr(os.DirEntry, name, None))
+        if (original := getattr(native_os.DirEntry, name, None))
     ]
 
 
@@ -64,14 +69,15 @@ def _update() -> None:
     for part in wanted ^ _installed:
         for original, shim in _parts[part]:
             swaps.append((original, shim) if part in wanted else (shim, original))
-            if shim is not _walk:
+            if type(shim) is _core.Shim:
                 shim._enable(part in wanted)  # A closure may keep it after it is undone.
     _installed.symmetric_difference_update(wanted ^ _installed)
     if swaps:
         _core.rebind(swaps)
     # pickle finds a function by name, and an original may live on in a functools.partial.
-    _io.open.__module__ = "_io" if "open" in wanted else _parts["open"][0][1].__module__
-    walking.original.__module__, walking.original.__qualname__ = (
+    real_open, real_walk, _ = _functions
+    real_open.__module__ = "_io" if "open" in wanted else _parts["open"][0][1].__module__
+    real_walk.__module__, real_walk.__qualname__ = (
         (walking.__name__, "original") if "scandir" in wanted else ("os", "walk")
     )
 

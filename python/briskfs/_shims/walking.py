@@ -18,7 +18,13 @@ if TYPE_CHECKING:
     Triples = Iterator[tuple[Any, list[Any], list[Any]]]
     OnError = Callable[[OSError], object] | None
 
-original = os.walk
+
+def _current_walk(*arguments: Any) -> Any:
+    return os.walk(*arguments)
+
+
+# A mock must not be taken for the original. Then patches leave os.walk alone, over their scandir.
+original = os.walk if getattr(os.walk, "__globals__", None) is vars(os) else _current_walk
 
 # Since 3.12, os.walk is itself the generator, and picks its subdirectories all at once.
 _IS_ITERATIVE = sys.version_info >= (3, 12)
