@@ -112,3 +112,75 @@ def test_leaving_from_a_signal_handler_inside_a_packs_flush_is_reported(tmp_path
     done = run(code, cwd=tmp_path, check=False)
     assert done.returncode == 1
     assert "data may be lost" in done.stderr and "interrupted before its flush" in done.stderr
+
+
+# Its frame keeps the globals alive, so that no __del__ runs.
+DAEMON = "threading.Thread(target=lambda: time.sleep(100), daemon=True).start()"
+
+
+def test_an_appenders_failed_close_is_reported_beside_a_daemon_thread(slowfs):
+    code = f"""
+        import threading, time
+        appender = briskfs.Appender()
+        appender.append("fail-close", b"x")
+        {DAEMON}
+    """
+    done = run(code, cwd=slowfs(), check=False)
+    assert done.returncode == 1
+    assert "No space left on device: 'fail-close'" in done.stderr
+
+
+def test_an_appenders_close_that_ctrl_c_stopped_is_finished_at_exit(slowfs):
+    code = f"""
+        import signal, threading, time
+        appender = briskfs.Appender(max_open=1)
+        for number in range(20):
+            appender.append(str(number), b"x")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            appender.close()
+        except KeyboardInterrupt:
+            print("stopped")
+        {DAEMON}
+    """
+    root = slowfs(open_us=30_000)
+    assert run(code, cwd=root).stdout == "stopped\n"
+    assert [path.read_text() for path in root.iterdir()] == ["x"] * 20
+
+
+@posix_only
+def test_a_packs_close_that_ctrl_c_stopped_is_finished_at_exit(tmp_path):
+    code = """
+        import signal, sqlite3
+        pack = briskfs.Pack("pack")
+        pack.append("name", b"data")
+        other = sqlite3.connect("pack")
+        other.execute("BEGIN EXCLUSIVE")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            pack.close()
+        except KeyboardInterrupt:
+            other.close()
+    """
+    run(code, cwd=tmp_path)
+    with briskfs.Pack(tmp_path / "pack") as pack:
+        assert pack.read("name") == b"data"
+
+
+@pytest.mark.parametrize("kind", ["Appender", "Pack"])
+@pytest.mark.parametrize("hashing", ["None", "lambda _: 0"])
+def test_objects_that_are_equal_are_all_finished(tmp_path, kind, hashing):
+    code = f"""
+        class Equal(briskfs.{kind}):
+            __eq__, __hash__ = lambda *_: True, {hashing}
+        stores = [Equal("one"), Equal("two")]
+        for store in stores:
+            store.append("name", b"payload")
+        briskfs.patch()
+        os._exit(0)
+    """
+    run(code, cwd=tmp_path)
+    for path in tmp_path / "one", tmp_path / "two":
+        assert b"payload" in (path if kind == "Pack" else path / "name").read_bytes()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from _weakrefset import WeakSet
+from _weakref import ref
 
 from briskfs import _core
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     _Self = TypeVar("_Self", bound="Finishing")
 
-_unfinished: WeakSet[Finishing] = WeakSet()
+_unfinished: dict[int, ref[Finishing]] = {}  # By id, because a subclass may define equality.
 
 
 def report(finish: Callable[[], object]) -> None:
@@ -33,14 +33,18 @@ def report(finish: Callable[[], object]) -> None:
             return  # There is no stderr to tell, and other work is still to be finished.
 
 
+def _living() -> list[Finishing]:
+    return [one for weak in _unfinished.copy().values() if (one := weak()) is not None]
+
+
 def settle_all() -> None:
     """Before an exec, which a failure must stop."""
-    for unfinished in _unfinished.copy():
+    for unfinished in _living():
         unfinished._settle()
 
 
 def finish_all() -> None:
-    for unfinished in _unfinished.copy():
+    for unfinished in _living():
         report(unfinished._settle)
     report(_core.drain)
 
@@ -52,7 +56,8 @@ class Finishing:
 
     def _track(self) -> None:
         self._is_tracked = True
-        _unfinished.add(self)
+        key, forget = id(self), _unfinished.pop
+        _unfinished[key] = ref(self, lambda _: forget(key, None))
 
     def _settle(self) -> None:
         """Completes the work so far, and leaves the object usable."""

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import errno
+import functools
 import os
 import re
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from briskfs._exit import Finishing
 from briskfs._pack_file import Data, PackFile
@@ -25,6 +25,28 @@ NAME_OVERHEAD = 256  # What the buffer spends on a name, beyond its bytes.
 LONGEST_NAME = 4096
 
 _is_plain_name = re.compile(rb"(?:[^./\\:\0][^/\\:\0]*/)*[^./\\:\0][^/\\:\0]*").fullmatch
+
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _exclusive(method: _Method) -> _Method:
+    """Not a context manager written in Python, which Ctrl-C can leave half entered."""
+
+    @functools.wraps(method)
+    def exclusively(self: Pack, *arguments: object, **keywords: object) -> object:
+        with self._lock:
+            if self._closed:
+                raise ValueError("I/O operation on a closed Pack")
+            if self._busy:  # A signal handler has cut into a transaction.
+                raise RuntimeError("reentrant call inside a Pack")
+            try:
+                self._busy = True
+                return method(self, *arguments, **keywords)
+            finally:
+                self._busy = False
+
+    return cast(_Method, exclusively)
 
 
 class Pack(Finishing):
@@ -48,7 +70,7 @@ class Pack(Finishing):
         self._pending: dict[bytes, Data] = {}
         self._buffered = 0
         with _registry.lock:
-            _registry.packs.add(self)
+            _registry.packs[id(self)] = self
         with self._lock:
             self._file.open()
             self._closed = False
@@ -65,11 +87,10 @@ class Pack(Finishing):
         cost = len(data) + len(key) + NAME_OVERHEAD
         with self._lock:
             if self._closed or self._busy or self._buffered + cost > _registry.max_buffered:
-                with self._exclusive():
-                    self._flush()
-                    if cost > _registry.max_buffered:
-                        self._file.write({key: data})
-                        return
+                is_oversized = cost > _registry.max_buffered
+                self._flush_and_write({key: data} if is_oversized else {})
+                if is_oversized:
+                    return
             held = self._pending.get(key)
             if held is None:
                 self._pending[key] = bytes(data)
@@ -80,6 +101,7 @@ class Pack(Finishing):
             held += data
             self._buffered += len(data)
 
+    @_exclusive
     def flush(self) -> None:
         """Commits what is buffered: other processes see it, and it survives the death of this one.
 
@@ -87,17 +109,16 @@ class Pack(Finishing):
 
         pack.flush()
         """
-        with self._exclusive():
-            self._flush()
+        self._flush()
 
+    @_exclusive
     def sync(self) -> None:
         """Flushes, and makes the whole pack survive a power failure.
 
         pack.sync()
         """
-        with self._exclusive():
-            self._flush()
-            self._file.sync()
+        self._flush()
+        self._file.sync()
 
     def close(self) -> None:
         """Flushes and closes. The pack is closed even if that fails. Closing twice does nothing.
@@ -105,37 +126,30 @@ class Pack(Finishing):
         pack.close()
         """
         with self._lock:
-            if self._closed:
-                return
-            with self._exclusive():
-                try:
-                    self._flush()
-                finally:
-                    self._closed = True
-                    self._pending.clear()
-                    self._file.disconnect()
+            if not self._closed:
+                self._close()
 
+    @_exclusive
     def read(self, name: StrOrBytesPath) -> bytes:
         """All of a logical file, with what is still buffered. FileNotFoundError if there is none.
 
         data = pack.read("logs/today")
         """
         key = _key(name)
-        with self._exclusive():
-            parts: list[Data] = [*self._file.read([key])[key]]
-            if key in self._pending:
-                parts.append(self._pending[key])
-            if not parts:
-                raise OSError(errno.ENOENT, "No such file in the pack", os.fspath(name))
-            return b"".join(parts)
+        parts: list[Data] = [*self._file.read([key])[key]]
+        if key in self._pending:
+            parts.append(self._pending[key])
+        if not parts:
+            raise OSError(errno.ENOENT, "No such file in the pack", os.fspath(name))
+        return b"".join(parts)
 
+    @_exclusive
     def names(self) -> list[Any]:
         """The logical files in byte order: as bytes if the pack's path was bytes, or else as str.
 
         assert "logs/today" in pack.names()
         """
-        with self._exclusive():
-            keys = sorted({*self._file.names(), *self._pending})
+        keys = sorted({*self._file.names(), *self._pending})
         try:
             return keys if isinstance(self._file.path, bytes) else list(map(os.fsdecode, keys))
         except UnicodeDecodeError as error:  # Only on Windows, where not all bytes make a name.
@@ -147,9 +161,7 @@ class Pack(Finishing):
 
         pack.extract("unpacked")
         """
-        with self._exclusive():
-            self._flush()
-            keys = iter(self._file.names())
+        keys = iter(self._flushed_names())
         as_bytes = isinstance(os.fspath(root), bytes)
         with Writer(root) as writer:
             while batch := self._read_batch(keys):
@@ -170,27 +182,38 @@ class Pack(Finishing):
     def _finish(self) -> None:
         self.close()
 
-    @contextlib.contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        with self._lock:
-            if self._closed:
-                raise ValueError("I/O operation on a closed Pack")
-            if self._busy:  # A signal handler has cut into a transaction.
-                raise RuntimeError("reentrant call inside a Pack")
-            try:
-                self._busy = True
-                yield
-            finally:
-                self._busy = False
+    @_exclusive
+    def _close(self) -> None:
+        """After Ctrl-C it stays open, so that another close or the exit writes the buffer."""
+        try:
+            self._flush()
+        except OSError:
+            self._pending.clear()
+            raise
+        finally:
+            if not self._pending:
+                self._closed = True
+                self._file.disconnect()
+
+    @_exclusive
+    def _flush_and_write(self, files: dict[bytes, Data]) -> None:
+        self._flush()
+        if files:
+            self._file.write(files)
+
+    @_exclusive
+    def _flushed_names(self) -> list[bytes]:
+        self._flush()
+        return self._file.names()
 
     def _flush(self) -> None:
         if self._pending:
             self._file.write(self._pending)
         self._buffered = 0
 
+    @_exclusive
     def _read_batch(self, keys: Iterator[bytes]) -> dict[bytes, list[bytes]]:
-        with self._exclusive():
-            return self._file.read(keys)
+        return self._file.read(keys)
 
 
 def _flat(data: ReadableBuffer) -> bytes | memoryview:
@@ -221,14 +244,14 @@ class _Registry:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()  # Guards packs, and is held across a fork.
-        self.packs: weakref.WeakSet[Pack] = weakref.WeakSet()
+        self.packs: weakref.WeakValueDictionary[int, Pack] = weakref.WeakValueDictionary()
         self.max_buffered = MAX_BUFFERED
         self._held: list[Pack] = []
 
     def before_fork(self) -> None:
         """An SQLite connection must not cross a fork, not even to be closed."""
         self.lock.acquire()
-        for pack in list(self.packs):
+        for pack in list(self.packs.values()):
             pack._lock.acquire()
             self._held.append(pack)
             pack._file.disconnect()

@@ -45,12 +45,6 @@ class Appender(_core.AppenderBase, Finishing):
         )
         self._track()
 
-    def _settle(self) -> None:
-        try:
-            self.flush()
-        except ValueError:
-            return  # It is closed.
-
     def _finish(self) -> None:
         self.close()
 

@@ -85,7 +85,8 @@ Ref append(PyObject* self, Arguments arguments) {
 
 template <Goal goal> Ref finish(PyObject* self) {
     Appender& appender = appender_of(self);
-    if (goal != Goal::close && appender.is_closed()) {
+    // A close that was interrupted leaves work for these two.
+    if (goal != Goal::close && goal != Goal::settle && appender.is_closed()) {
         raise_closed();
     }
     raise_any(run(appender, goal));
@@ -97,6 +98,7 @@ template <Goal goal> Ref finish(PyObject* self) {
 void bind_appender(PyObject* module) {
     static std::array methods{
         method<start>("_start"),
+        method<finish<Goal::settle>>("_settle"),
         method<append>("append",
                        "append($self, /, path, data)\n--\n\n"
                        "Add bytes to the end of a file, making it and its parents if needed."),

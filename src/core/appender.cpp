@@ -151,6 +151,9 @@ bool Appender::advance(Deadline deadline, Operation& operation) {
         !(sync_files(deadline, operation) && sync_directories(deadline, operation))) {
         return false;
     }
+    if (operation.goal == Goal::settle && !handles_.close_all(deadline)) {
+        return false;
+    }
     if (operation.goal == Goal::close) {
         discard_all();
         if (!handles_.close_all(deadline)) {

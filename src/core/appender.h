@@ -39,9 +39,10 @@ public:
     enum class Outcome : std::uint8_t { accepted, full, closed, failed };
     Outcome append(PathView path, bool as_bytes, std::string_view data, Failure& failure);
 
-    // One flush, sync or close, carried from each call of `advance` to the next.
+    // One flush, sync or close, carried from each call of `advance` to the next. To settle is to
+    // flush and close the handles, which may be opened again.
     struct Operation {
-        enum class Goal : std::uint8_t { room, flush, sync, close };
+        enum class Goal : std::uint8_t { room, flush, sync, settle, close };
         Goal goal = Goal::flush;
         std::vector<Failure> failures;
 
