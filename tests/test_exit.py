@@ -65,7 +65,8 @@ def test_a_worker_finishes_after_its_last_thread(tmp_path):
     code = """
         import multiprocessing, threading
         appender = briskfs.Appender()
-        work = threading.Timer(0.2, appender.append, ["log", b"late"]).start
+        def work():
+            threading.Timer(0.2, appender.append, ["log", b"late"]).start()
         worker = multiprocessing.get_context("fork").Process(target=work)
         worker.start(), worker.join()
     """
