@@ -35,8 +35,8 @@ def trace(tmp_path):
         strace = ["strace", "--follow-forks", "--decode-fds", f"--trace={TRACED}", "-o", log]
         subprocess.run(strace + command(code), cwd=tmp_path, check=True)
         trace.text = log.read_text().partition('"BEGIN"')[2].partition('"END"')[0]
-        # Not what malloc reads when a thread starts.
-        names = re.findall(r"^\d+ +(\w+)\((?!.*/sys/).*\n", trace.text, re.MULTILINE)
+        # Not what malloc reads when a thread starts, nor the collector of a free-threaded Python.
+        names = re.findall(r"^\d+ +(\w+)\((?!.*/(?:sys|proc)/).*\n", trace.text, re.MULTILINE)
         return collections.Counter(KINDS.get(name, name) for name in names)
 
     return trace
