@@ -58,7 +58,7 @@ class PackFile:
         self._location = Path(os.fsdecode(path)).absolute()
         self._connection: sqlite3.Connection | None = None
         self._opened_as: os.stat_result | None = None
-        self._left_as: os.stat_result | None = None  # After the last transaction.
+        self._mtime_ns = 0  # As this connection found it, or left it by its last write.
         self._data_version: int | None = None  # Changes when another connection commits.
         self._has_schema = False
         # True while all in the file was written here and never synced. Then a power failure can
@@ -154,7 +154,7 @@ class PackFile:
             raise self.damage(ascii(str(error))[1:-1]) from error
         if writes:
             with contextlib.suppress(OSError):
-                self._left_as = os.stat(self._location)
+                self._mtime_ns = os.stat(self._location).st_mtime_ns
         return result
 
     def _begin(self, connection: sqlite3.Connection, writes: bool, syncs: bool) -> None:
@@ -206,7 +206,9 @@ class PackFile:
     def _connect(self) -> sqlite3.Connection:
         """The connection to the file that is at the path now."""
         found = self._find_or_create()
-        if self._connection and self._is_as_left(found):
+        is_same_file = self._opened_as and os.path.samestat(found, self._opened_as)
+        # SQLite trusts its cache while a counter agrees, as it may in a pack copied over this one.
+        if self._connection and is_same_file and found.st_mtime_ns == self._mtime_ns:
             return self._connection
         self.disconnect()
         if found.st_size:
@@ -217,16 +219,10 @@ class PackFile:
         connection = self._new_connection("mode=rw")
         connection.execute(f"PRAGMA page_size = {PAGE_SIZE}")
         connection.execute("PRAGMA fullfsync = ON")  # Plain fsync is not durable on macOS.
-        self._opened_as, self._left_as, self._data_version = found, found, None
+        self._opened_as, self._mtime_ns, self._data_version = found, found.st_mtime_ns, None
         self._has_schema, self._is_scratch = False, found.st_size == 0
         self._connection = connection
         return connection
-
-    def _is_as_left(self, found: os.stat_result) -> bool:
-        """SQLite trusts its cache while a counter agrees, as it may in a pack copied over this."""
-        assert self._opened_as and self._left_as
-        is_unchanged = found.st_mtime_ns == self._left_as.st_mtime_ns
-        return is_unchanged and os.path.samestat(found, self._opened_as)
 
     def _find_or_create(self) -> os.stat_result:
         try:

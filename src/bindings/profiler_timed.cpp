@@ -73,8 +73,8 @@ Ref time_call(const Function& timed, Arguments arguments) {
     profile::Recorder& recorder = timed.profiler->recorder;
     if (!result) {
         call.failed = true;
-        if (PyErr_ExceptionMatches(PyExc_OSError) ==
-            0) {  // It may be a name that no file can have.
+        // An error that is no OSError may be for a name that no file can have.
+        if (PyErr_ExceptionMatches(PyExc_OSError) == 0) {
             call.path = {};
         }
         call.missing = PyErr_ExceptionMatches(PyExc_FileNotFoundError) != 0 ||

@@ -63,8 +63,8 @@ private:
     std::unordered_map<PathView, std::size_t> group_numbers_;
     std::vector<std::size_t> order_;  // The request at each position.
     std::vector<platform::Error> errors_;
-    std::unique_ptr<platform::Stat[]>
-        stats_;  // First touched by the workers, which shares the page faults.
+    // First touched by the workers, which shares the page faults.
+    std::unique_ptr<platform::Stat[]> stats_;
     ParallelLoop loop_;
 };
 

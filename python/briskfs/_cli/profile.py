@@ -59,7 +59,7 @@ def _destination(path: str, parser: argparse.ArgumentParser) -> str:
         parser.error(f"will not write over {text.printable(path)}: name an output file before it")
     try:
         existed = os.path.lexists(path)
-        if not (existed and Path(path).is_fifo()):  # Its reader would see the end at once.
+        if not Path(path).is_fifo():  # Its reader would see the end at once.
             open(path, "ab").close()
         if not existed:
             os.remove(path)
