@@ -22,7 +22,7 @@ BELOW = {
     "core/patch": ["core/write"],
     "bindings/capi": ["core/fs"],
     "bindings/api": ["bindings/capi", "core/scan", "core/table", "core/stat", "core/trees"],
-    "bindings/profile": ["bindings/capi", "core/profile"],
+    "bindings/profile": ["bindings/barriers", "core/profile"],
     "bindings/barriers": ["bindings/capi", "core/patch", "core/warm"],
     "bindings/shims": ["bindings/barriers", "bindings/api"],
     "bindings": ["bindings/shims", "bindings/profile"],

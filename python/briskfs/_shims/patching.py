@@ -138,6 +138,7 @@ def patch(
     read_ahead: bool = True,
     stat_cache: bool = False,
     trees: bool = True,
+    write_behind: bool = False,
 ) -> Patch:
     """Speed up the whole process from now on, including modules that are already imported.
 
@@ -149,6 +150,8 @@ def patch(
         with briskfs.patch():
             shutil.copytree("src", "backup")
     """
+    if write_behind and not open:
+        raise ValueError("write_behind=True needs open=True, which is how it sees written files")
     new = Patch.__new__(Patch)
     asked = {
         "guards": True,
