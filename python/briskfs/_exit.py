@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _PATIENCE = 2.0  # Seconds without progress, after which os._exit leaves other threads' work.
 
 _unfinished: dict[int, ref[Finishing]] = {}  # By id, because a subclass may define equality.
+last_words: list[Callable[[], object]] = []  # Exit handlers that `os._exit` must not skip.
 
 
 def report(finish: Callable[[], object]) -> None:
@@ -69,6 +70,8 @@ def finish_before_leaving() -> None:
     for unfinished in _living():
         report(unfinished._settle_last)
     report(lambda: unless_stalled(_core.drain, _core.progress_for_others))
+    for say in last_words:
+        say()
 
 
 def unless_stalled(finish: Callable[[], object], progress: Callable[[], int | None]) -> None:

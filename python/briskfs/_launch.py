@@ -13,6 +13,7 @@ VARIABLE = "BRISKFS"
 TOTALS = "_BRISKFS_TOTALS"  # See `_totals`, which is imported only where it is needed.
 FLAGS = {
     "--stat-cache": "also answer os.stat, os.path and Path.stat from bulk reads",
+    "--write-behind": "close, chmod and rename written files on threads, even on a network mount",
     "--no-scandir": "leave os.scandir and os.walk as they are",
     "--no-open": "leave open as it is: no deferred close and no reuse of append handles",
     "--no-read-ahead": "list, stat and read nothing before the program asks for it",
@@ -47,6 +48,7 @@ def start(flags: list[str]) -> None:
         read_ahead="--no-read-ahead" not in flags,
         stat_cache="--stat-cache" in flags,
         trees="--no-trees" not in flags,
+        write_behind="--write-behind" in flags,
     )
     _patches.append(patch)
     if "--stats" in flags or TOTALS in os.environ:

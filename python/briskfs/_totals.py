@@ -34,7 +34,9 @@ def take_part(inherited: "str | None", *, reports: bool) -> None:
     if is_new or is_reporter:
         os.environ[TOTALS] = f"{os.getpid()} {path}"
         atexit.unregister(_report)
-        atexit.register(_report, counts, path, os.getpid())
+        process = os.getpid()
+        atexit.register(_report, counts, path, process)
+        _exit.last_words[:] = [lambda: _report(counts, path, process, is_abrupt=True)]
 
 
 def _map(path: str, *, is_new: bool) -> memoryview:
@@ -49,10 +51,12 @@ def _map(path: str, *, is_new: bool) -> memoryview:
         os.close(descriptor)
 
 
-def _report(counts: memoryview, path: str, process: int) -> None:
+def _report(counts: memoryview, path: str, process: int, *, is_abrupt: bool = False) -> None:
     if os.getpid() != process:  # A forked child inherits exit handlers.
         return
-    _exit.flush_streams()
+    _exit.last_words.clear()  # A later exit handler may still call os._exit.
+    if not is_abrupt:  # os._exit discards what is buffered, and a flush could block.
+        _exit.flush_streams()
     lines = (f"briskfs: {count:>11,}  {name}\n" for name, count in zip(_NAMES, counts, strict=True))
     try:
         if sys.__stderr__ is not None:  # Or descriptor 2 may be a file of the program's.

@@ -1,6 +1,6 @@
 import pytest
 
-from cli.running import briskfs, make, output, python
+from cli.running import briskfs, make, output, posix, python
 from support.slowfs import backing
 
 WHICH = """\
@@ -56,3 +56,22 @@ for name in [*range(50), "fail-close"]:
     done = briskfs("run", tmp_path / "script.py", cwd=slowfs(close_us=2000))
     assert done.returncode != 0
     assert "No space left on device" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "ending", ["os._exit(3)", "atexit.register(os._exit, 3)"], ids=["at once", "in a handler"]
+)
+def test_stats_are_printed_once_however_the_program_ends(tmp_path, ending):
+    (temporary := tmp_path / "temporary").mkdir()
+    code = f"import atexit, os; open('new', 'w').close(); {ending}"
+    variables = dict.fromkeys(("TMPDIR", "TEMP"), str(temporary))
+    done = briskfs("run", "--stats", "-c", code, cwd=tmp_path, env=variables)
+    assert done.returncode == 3
+    assert done.stderr.count(" 1  opens_direct\n") == 1
+    assert list(temporary.iterdir()) == []
+
+
+@posix
+def test_a_forked_child_that_calls_os_exit_prints_no_stats():
+    done = briskfs("run", "--stats", "-c", "import os; os.wait() if os.fork() else os._exit(0)")
+    assert done.stderr.count("opens_direct") == 1
