@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import stat
 
 from briskfs import _checks, _core
 from briskfs._exit import Finishing, unless_stalled
@@ -85,11 +86,17 @@ class Writer(Finishing):
     ) -> None:
         """Queue one file, overwriting any as mode "wb" would. `drain` raises if it fails.
 
-        `mode` is applied exactly, whatever the umask. With `atomic`, the data goes to a temporary
-        file, which then takes the place of the old one.
+        `mode` is applied exactly, whatever the umask, and may be a regular file's `st_mode`. With
+        `atomic`, the data goes to a temporary file, which then takes the place of the old one.
         """
         if mode is not None:
-            mode = _checks.integer("mode", mode, 0, 0o177777) & 0o7777  # An st_mode will do.
+            mode = _checks.integer("mode", mode, 0, 0o177777)
+            if stat.S_IFMT(mode) not in (0, stat.S_IFREG):
+                raise ValueError(
+                    f"mode must be that of a regular file, not {stat.filemode(mode)}: "
+                    "use mkdir for a directory and symlink for a link"
+                )
+            mode = stat.S_IMODE(mode)
         modified = None
         if mtime_ns is not None:
             limit = 2**62 * _NANOSECONDS

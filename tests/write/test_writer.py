@@ -31,6 +31,14 @@ def test_the_mode_is_exact(tmp_path, mode):
     assert (stat.S_IMODE(found.st_mode), found.st_mtime_ns) == (mode & 0o7777, -1_500_000_000)
 
 
+@pytest.mark.parametrize("atomic", [False, True])
+@pytest.mark.parametrize("kind", ["LNK", "DIR", "IFO", "CHR", "BLK", "SOCK"])
+def test_the_mode_of_anything_but_a_regular_file_is_refused(tmp_path, kind, atomic):
+    with briskfs.Writer(tmp_path) as writer, pytest.raises(ValueError, match="regular file"):
+        writer.write("a", b"", mode=getattr(stat, f"S_IF{kind}") | 0o777, atomic=atomic)
+    assert os.listdir(tmp_path) == []
+
+
 def test_the_data_is_taken_at_the_call(tmp_path):
     data = bytearray(b"first")
     with briskfs.Writer(tmp_path) as writer:
