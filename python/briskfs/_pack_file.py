@@ -32,6 +32,8 @@ LOCK_TIMEOUT = 60.0
 JOURNAL_TIMEOUT = 6.0  # On SMB, a crashed client's journal keeps its name for some seconds.
 LOCK_WAIT = 0.02  # Of one try. Meanwhile SQLite keeps new readers from overtaking a writer.
 LOCK_BYTES = 512, 1 << 30  # The length and start of the range that every SQLite locks.
+# SQLite's limit in bytes, less the 8 that it adds to name the journal.
+LONGEST_PATH = (1040 if sys.platform == "win32" else 512) - len("-journal")
 
 SCHEMA = [
     "CREATE TABLE chunks (id INTEGER PRIMARY KEY, name BLOB NOT NULL, "
@@ -182,6 +184,8 @@ class PackFile:
             except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # It quotes the schema.
                 if str(error) not in CAUSES:
                     raise self.damage(ascii(str(error))[1:-1]) from error
+                if str(error) == UNOPENED:
+                    self._check_length()
                 patience = {LOCKED: LOCK_TIMEOUT, UNOPENED: self._is_shared * JOURNAL_TIMEOUT}
                 if time.monotonic() - start >= patience.get(str(error), 0):
                     raise OSError(*CAUSES[str(error)], self.path) from error
@@ -301,6 +305,7 @@ class PackFile:
         try:
             found = os.stat(self._location)
         except FileNotFoundError:
+            self._check_length()
             os.close(os.open(self._location, os.O_WRONLY | os.O_CREAT, 0o666))
             found = os.stat(self._location)
         if stat.S_ISDIR(found.st_mode):
@@ -309,13 +314,35 @@ class PackFile:
             raise OSError(errno.EINVAL, "Not a regular file", self.path)
         return found
 
+    def _check_length(self) -> None:
+        """SQLite would say only that it cannot open the file."""
+        real = os.path.realpath(self._location)
+        if len(os.fsencode(real)) > LONGEST_PATH:
+            message = f"Pack's full path is longer than {LONGEST_PATH} bytes"
+            raise OSError(errno.ENAMETOOLONG, message, self.path)
+        if _is_name_too_long(f"{real}-journal"):
+            raise OSError(errno.ENAMETOOLONG, "Pack's name is too long for a journal", self.path)
+
     def _new_connection(self, options: str) -> sqlite3.Connection:
-        uri = f"{self._location.as_uri()}?{options}"
+        location = self._location
+        if len(os.fsencode(location)) > LONGEST_PATH:  # It may be shorter without its links.
+            location = Path(os.path.realpath(location))
+        uri = f"{location.as_uri()}?{options}"
         if not uri.startswith("file:///"):  # SQLite wants a UNC server in the path.
             uri = uri.replace("file://", "file:////", 1)
         return sqlite3.connect(
             uri, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False, uri=True
         )
+
+
+def _is_name_too_long(path: str) -> bool:
+    if sys.platform == "win32":  # It has no error of its own for this.
+        return len(os.path.basename(path).encode("utf-16-le", "surrogatepass")) > 2 * 255
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return error.errno == errno.ENAMETOOLONG
+    return False
 
 
 def _header(connection: sqlite3.Connection) -> list[int]:

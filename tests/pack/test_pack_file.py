@@ -240,3 +240,53 @@ def test_a_thousand_files_take_a_handful_of_slow_closes(slowfs):
             pack.append(f"objects/{number}", bytes(4096))
     assert counts(root).written_closes <= 3  # Two journals and the pack.
     assert len(contents(root / "pack")) == 1000
+
+
+def path_of_length(top, length):
+    """A path of `length` bytes below `top`, in a directory that exists."""
+    folder = top.resolve()
+    while length - len(bytes(folder)) > 200:
+        folder /= "d" * 100
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / ("p" * (length - len(bytes(folder)) - 1))
+
+
+@posix_only
+@pytest.mark.parametrize("spelling", ["absolute", "relative", "link"])
+def test_a_path_too_long_for_sqlite_is_refused_and_leaves_no_file(tmp_path, monkeypatch, spelling):
+    real = path_of_length(tmp_path, 505)
+    monkeypatch.chdir(real.parent)
+    (tmp_path / "link").symlink_to(real)
+    given = {"absolute": str(real), "relative": real.name, "link": str(tmp_path / "link")}[spelling]
+    with pytest.raises(OSError, match="longer than 504 bytes") as raised:
+        Pack(given)
+    assert (raised.value.errno, raised.value.filename) == (errno.ENAMETOOLONG, given)
+    assert os.listdir() == []
+
+
+@posix_only
+def test_the_longest_path_and_name_work_as_does_a_long_way_to_a_short_path(tmp_path):
+    link = path_of_length(tmp_path, 700)
+    link.symlink_to(tmp_path)
+    for path in (path_of_length(tmp_path, 504), tmp_path / ("n" * 247), link / "short"):
+        with Pack(path) as pack:
+            pack.append("f", b"data")
+        assert contents(path) == {"f": b"data"}
+
+
+@posix_only
+def test_a_name_too_long_for_a_journal_is_refused_and_leaves_no_file(tmp_path):
+    with pytest.raises(OSError, match="too long for a journal") as raised:
+        Pack(tmp_path / ("n" * 248))
+    assert (raised.value.errno, os.listdir(tmp_path)) == (errno.ENAMETOOLONG, [])
+
+
+@posix_only
+def test_a_pack_that_was_moved_to_a_long_path_says_why_it_fails(path, tmp_path):
+    deep = path.rename(path_of_length(tmp_path, 600))
+    with pytest.raises(OSError, match="longer than 504 bytes"):
+        Pack(deep)
+    renamed = deep.rename(tmp_path / ("n" * 250))
+    with pytest.raises(OSError, match="too long for a journal"), Pack(renamed) as pack:
+        pack.append("f", b"data")
+    assert contents(renamed) == FIXTURE_CONTENTS
