@@ -137,6 +137,26 @@ def test_diff(bench, storage, checkout, changing):
     bench.race(contenders, storage.reading(checkout), size=entries_in(checkout))
 
 
+@columns(local=10)
+def test_arrow_export(bench, storage, million):
+    """`pyarrow.table(table)`, against the scan that made the table"""
+
+    def export(root):
+        import pyarrow  # Here, so that its threads stay out of the process that forks.
+
+        table = briskfs.scan(root).table()
+
+        def run(_):
+            exported = pyarrow.table(table)
+            return lambda: (len(exported["path"]), sum(exported["size"].to_pylist()))
+
+        pyarrow.table(briskfs.statdir(root))  # Its first call imports more of pyarrow.
+        return run
+
+    contenders = {"scan(tree).table()": scan_table, "briskfs": Staged(export)}
+    bench.race(contenders, storage.reading(million), size=entries_in(million))
+
+
 @columns(local=2, slow=(12, SLOW_STAT))
 def test_stat_many(bench, storage, subject_tree):
     """`stat_many` of every file"""

@@ -65,11 +65,13 @@ def stat_many(
     *,
     dir_fd: int | None = None,
     follow_symlinks: bool = True,
+    on_error: Callable[[OSError], object] | None = None,
     threads: int | None = None,
 ) -> list[os.stat_result | None]:
     """`os.stat` of each path, in order, with None where the path does not exist.
 
-    Any other failure is raised, for the first path that has one.
+    Any other failure is raised, for the first path that has one. If `on_error` takes the failures
+    instead, it gets them in the order of the paths, and each such path gives None.
 
         missing = [path for path, found in zip(paths, briskfs.stat_many(paths)) if not found]
     """
@@ -79,5 +81,6 @@ def stat_many(
         _checks.several("paths", paths),
         None if dir_fd is None else _checks.descriptor("dir_fd", dir_fd),
         bool(follow_symlinks),
+        _checks.callback("on_error", on_error),
         _checks.count("threads", threads, _checks.MAX_THREADS),
     )

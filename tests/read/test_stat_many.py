@@ -60,3 +60,26 @@ def test_other_failures_raise_for_the_first_path(tmp_path):
         """,
         tmp_path,
     )
+
+
+@posix_only
+@each_thread_count
+def test_on_error_takes_each_failure_in_order(tree, threads):
+    for number in range(3):
+        (tree / f"dir{number}" / "loop").symlink_to("loop")
+    failing = [f"{tree}/dir{number}/loop{end}" for end in ("", "/a", "/b") for number in range(3)]
+    paths = [*walked(tree), *failing, f"{tree}/missing", os.fsencode(failing[0])]
+    random.Random(2).shuffle(paths)
+    errors = []
+    found = answers(paths, on_error=errors.append, threads=threads)
+    assert found == [None if os.fsdecode(path) in failing else expected(path) for path in paths]
+    assert [(error.errno, error.filename) for error in errors] == [
+        (errno.ELOOP, path) for path in paths if os.fsdecode(path) in failing
+    ]
+    with pytest.raises(ZeroDivisionError):
+        briskfs.stat_many(paths, on_error=lambda error: 1 / 0)
+
+
+def test_on_error_must_be_callable():
+    with pytest.raises(TypeError, match="on_error must be callable"):
+        briskfs.stat_many([], on_error=[])

@@ -30,10 +30,13 @@ using Lock = std::unique_lock<ObjectLock>;
 
 PyTypeObject* scan_type = nullptr;
 
-void report_first_failure(State& state, Lock& lock) {
+void report_first_failure(State& state, Lock& lock, Table* table) {
     std::vector<Failure>& failures = state.runs.front().failures;
     Failure failure = std::move(failures.back());
     failures.pop_back();
+    if (table != nullptr && failure.kind != Failure::Kind::link_cycle) {
+        table->mark_unread(failure.path);
+    }
     failure.as_bytes = state.as_bytes;
     const Ref exception = exception_for(failure);
     if (state.on_error && state.on_error.get() != Py_None) {
@@ -48,12 +51,13 @@ void report_first_failure(State& state, Lock& lock) {
 }
 
 // Makes the first run one with entries and no failures. Returns false at the end.
-bool advance(State& state, Lock& lock) {
+// `table`, if one is being filled, learns where the failures were.
+bool advance(State& state, Lock& lock, Table* table = nullptr) {
     while (true) {
         if (!state.runs.empty()) {
             const Run& run = state.runs.front();
             if (!run.failures.empty()) {
-                report_first_failure(state, lock);
+                report_first_failure(state, lock, table);
             } else if (run.begin < run.end) {
                 return true;
             } else {
@@ -115,6 +119,8 @@ struct RowsState {
 };
 using Rows = Box<RowsState>;
 
+constexpr std::size_t rows_in_listing = 256;
+
 PyTypeObject* rows_type = nullptr;
 
 Ref next_row(PyObject* self) {
@@ -125,7 +131,7 @@ Ref next_row(PyObject* self) {
     }
     if (!rows.listing || rows.index == rows.listing->items.size()) {
         check(PyErr_CheckSignals());
-        rows.listing = rows.table->listing_from(rows.row);
+        rows.listing = rows.table->listing_from(rows.row, rows_in_listing);
         rows.index = 0;
     }
     ++rows.row;
@@ -170,7 +176,7 @@ std::shared_ptr<Table> collect(PyObject* scan) {
                  state.scan->next(deadline, state.runs) && !state.runs.empty());
     };
     try {
-        while (advance(state, lock)) {
+        while (advance(state, lock, rows.get())) {
             without_gil([&] { take_until_failure(next_deadline()); });
         }
     } catch (const std::exception&) {
@@ -178,6 +184,9 @@ std::shared_ptr<Table> collect(PyObject* scan) {
             state.close();
         }
         throw;
+    }
+    if (state.is_closed) {  // By `on_error`, so anything may be missing.
+        rows->mark_unread(state.root_prefix);
     }
     rows->shrink_to_fit();
     return rows;

@@ -29,6 +29,14 @@ PathView piece(const Column<Char>& text, const Column<std::uint64_t>& ends, std:
     return {text.data() + begin, static_cast<std::size_t>(ends[index] - begin)};
 }
 
+template <typename Value, typename Item, typename Pick>
+void append_each(Column<Value>& column, std::span<const Item> items, Pick pick) {
+    Value* next = column.extend(items.size());
+    for (const Item& item : items) {
+        *next++ = std::invoke(pick, item);
+    }
+}
+
 // Templates, because only some platforms have these fields.
 template <typename AnyStat> constexpr bool has_flags = requires(AnyStat stat) { stat.flags; };
 
@@ -46,42 +54,82 @@ void Table::append(const Listing& listing, std::size_t begin, std::size_t end) {
         directories_.append(relative);
         directory_ends_.push_back(directories_.size());
     }
+    if (has_stats_) {
+        append_stats(std::span(listing.stats).subspan(begin, end - begin));
+    }
     for (std::size_t index = begin; index < end; ++index) {
-        if (has_stats_) {
-            append_stat(listing.stats[index]);
-        }
         names_.append(listing.name(index));
         name_ends_.push_back(names_.size());
-        directory_number_.push_back(static_cast<std::uint32_t>(directory_ends_.size() - 1));
-        listed_inode_.push_back(listing.items[index].inode);
-        type_.push_back(listing.items[index].type);
     }
+    const auto items = std::span(listing.items).subspan(begin, end - begin);
+    std::fill_n(directory_number_.extend(items.size()), items.size(),
+                static_cast<std::uint32_t>(directory_ends_.size() - 1));
+    append_each(listed_inode_, items, &Listing::Item::inode);
+    append_each(type_, items, &Listing::Item::type);
 }
 
-void Table::append_stat(const Stat& stat) {
-    if (!fits(stat.accessed) || !fits(stat.modified) || !fits(stat.changed)) {
-        exact_times_.push_back({rows(), stat.accessed, stat.modified, stat.changed});
-    }
-    size.push_back(stat.size);
-    mtime_ns.push_back(to_nanoseconds(stat.modified));
-    ctime_ns.push_back(to_nanoseconds(stat.changed));
-    inode.push_back(stat.inode);
-    device.push_back(stat.device);
-    mode.push_back(stat.mode);
-    nlink.push_back(stat.links);
-    atime_ns_.push_back(to_nanoseconds(stat.accessed));
-    blocks_.push_back(stat.blocks);
-    special_device_.push_back(stat.special_device);
-    user_.push_back(stat.user);
-    group_.push_back(stat.group);
-    block_size_.push_back(stat.block_size);
-    [&]<typename AnyStat>(const AnyStat& extra) {
-        if constexpr (has_flags<AnyStat>) {
-            flags_.push_back(extra.flags);
-            generation_.push_back(extra.generation);
-            birthtime_ns_.push_back(to_nanoseconds(extra.born));
+void Table::append_stats(std::span<const Stat> stats) {
+    std::size_t row = rows();
+    for (const Stat& stat : stats) {
+        if (!fits(stat.accessed) || !fits(stat.modified) || !fits(stat.changed)) {
+            exact_times_.push_back({row, stat.accessed, stat.modified, stat.changed});
         }
-    }(stat);
+        ++row;
+    }
+    const auto time = [](auto member) {
+        return [member](const Stat& stat) { return to_nanoseconds(stat.*member); };
+    };
+    append_each(size, stats, &Stat::size);
+    append_each(mtime_ns, stats, time(&Stat::modified));
+    append_each(ctime_ns, stats, time(&Stat::changed));
+    append_each(inode, stats, &Stat::inode);
+    append_each(device, stats, &Stat::device);
+    append_each(mode, stats, &Stat::mode);
+    append_each(nlink, stats, &Stat::links);
+    append_each(atime_ns_, stats, time(&Stat::accessed));
+    append_each(blocks_, stats, &Stat::blocks);
+    append_each(special_device_, stats, &Stat::special_device);
+    append_each(user_, stats, &Stat::user);
+    append_each(group_, stats, &Stat::group);
+    append_each(block_size_, stats, &Stat::block_size);
+    [&]<typename AnyStat>(std::span<const AnyStat> extras) {
+        if constexpr (has_flags<AnyStat>) {
+            append_each(flags_, extras, &AnyStat::flags);
+            append_each(generation_, extras, &AnyStat::generation);
+            append_each(birthtime_ns_, extras, time(&AnyStat::born));
+        }
+    }(stats);
+}
+
+void Table::mark_unread(PathView path) {
+    if (path.starts_with(root_prefix_)) {
+        unread_.append(path.substr(root_prefix_.size()));
+    } else if (as_prefix(path) != root_prefix_) {
+        return;  // One of git's files, outside the tree.
+    }
+    unread_ends_.push_back(unread_.size());
+}
+
+std::vector<PathView> Table::unread() const {
+    std::vector<PathView> paths(unread_ends_.size());
+    for (std::size_t index = 0; index < paths.size(); ++index) {
+        paths[index] = piece(unread_, unread_ends_, index);
+    }
+    return paths;
+}
+
+std::array<Table::Field, Table::field_count> Table::fields() const {
+    const auto field = []<typename Value>(const char* name, const Column<Value>& column,
+                                          bool follows_contents) {
+        return Field{name, reinterpret_cast<const std::byte*>(column.data()), sizeof(Value),
+                     std::is_signed_v<Value>, follows_contents};
+    };
+    return {field("size", size, true),         field("mtime_ns", mtime_ns, true),
+            field("ctime_ns", ctime_ns, true), field("mode", mode, false),
+            field("inode", inode, false),      field("device", device, false),
+            field("nlink", nlink, true),       field("uid", user_, false),
+            field("gid", group_, false),       field("blocks", blocks_, true),
+            field("atime_ns", atime_ns_, true)};
 }
 
 Stat Table::stat(std::size_t row) const {
@@ -129,8 +177,7 @@ PathView Table::directory(std::size_t row) const { return directory_name(directo
 
 PathView Table::name(std::size_t row) const { return piece(names_, name_ends_, row); }
 
-std::shared_ptr<Listing> Table::listing_from(std::size_t row) const {
-    constexpr std::size_t most = 256;
+std::shared_ptr<Listing> Table::listing_from(std::size_t row, std::size_t most) const {
     std::size_t end = row;
     while (end < std::min(rows(), row + most) && directory_number_[end] == directory_number_[row]) {
         ++end;

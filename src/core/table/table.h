@@ -16,11 +16,26 @@ public:
         std::vector<std::size_t> added;     // Rows of the newer table.
         std::vector<std::size_t> removed;   // Rows of the older one.
         std::vector<std::size_t> modified;  // Rows of the newer one.
+        // Rows of one table at a place that the other's scan could not read.
+        std::vector<std::size_t> unknown_newer, unknown_older;
     };
+
+    // One of the integer columns that users see.
+    struct Field {
+        const char* name;
+        const std::byte* data;
+        std::size_t width;  // 4 or 8 bytes.
+        bool is_signed;
+        bool follows_contents;  // In a directory, it changes when the entries are changed or read.
+    };
+    static constexpr std::size_t field_count = 11;
+    static constexpr int format_version = 2;  // As in python/briskfs/_table.py.
 
     Table(Path root_prefix, bool has_stats);
 
     void append(const Listing& listing, std::size_t begin, std::size_t end);
+    // Notes that entries may be missing at or below `path`, which is spelled as the scan would.
+    void mark_unread(PathView path);
     void shrink_to_fit();
 
     [[nodiscard]] std::size_t rows() const { return type_.size(); }
@@ -31,15 +46,19 @@ public:
     [[nodiscard]] PathView directory(std::size_t row) const;
     [[nodiscard]] PathView name(std::size_t row) const;
 
-    // Rebuilds some rows from `row` on, all of one directory.
-    [[nodiscard]] std::shared_ptr<Listing> listing_from(std::size_t row) const;
+    [[nodiscard]] std::array<Field, field_count> fields() const;
 
-    // `pause` is called now and then, and may throw.
-    [[nodiscard]] Diff diff(const Table& older, const std::function<void()>& pause) const;
+    // Rebuilds at most `most` rows from `row` on, all of one directory.
+    [[nodiscard]] std::shared_ptr<Listing> listing_from(std::size_t row, std::size_t most) const;
 
-    // The stored form, which docs/scanning.md describes. `load` gives nothing if it is damaged.
+    // Compares each row's type, and the `fields()` at the positions in `compared`. `pause` is
+    // called now and then, and may throw.
+    [[nodiscard]] Diff diff(const Table& older, std::span<const std::size_t> compared,
+                            const std::function<void()>& pause) const;
+
+    // The stored form, which docs/design.md describes. `load` gives nothing if it is damaged.
     [[nodiscard]] std::string save() const;
-    static std::optional<Table> load(std::string_view stored);
+    static std::optional<Table> load(std::string_view stored, int version);
 
     // Times beyond the years 1678 to 2262 are clamped here, and exact in the entries.
     Column<std::int64_t> size, mtime_ns, ctime_ns;
@@ -52,10 +71,11 @@ private:
         platform::Time accessed, modified, changed;
     };
 
-    template <typename Self, typename Visit> static void each_column(Self& table, Visit visit);
-    void append_stat(const platform::Stat& stat);
+    template <typename Self, typename Visit>
+    static void each_column(Self& table, Visit visit, int version = format_version);
+    void append_stats(std::span<const platform::Stat> stats);
     [[nodiscard]] platform::Stat stat(std::size_t row) const;
-    [[nodiscard]] bool is_modified(std::size_t row, const Table& older, std::size_t old_row) const;
+    [[nodiscard]] std::vector<PathView> unread() const;
     [[nodiscard]] PathView directory_name(std::size_t number) const;
     [[nodiscard]] bool is_consistent() const;
 
@@ -72,9 +92,12 @@ private:
     Column<std::uint32_t> flags_, generation_;  // These three stay empty on Linux.
     Column<std::int64_t> birthtime_ns_;
     Column<ExactTimes> exact_times_;  // For the rows with a clamped time.
+    Column<Char> unread_;             // Relative paths. The root's is empty.
+    Column<std::uint64_t> unread_ends_;
 };
 
-template <typename Self, typename Visit> void Table::each_column(Self& table, Visit visit) {
+template <typename Self, typename Visit>
+void Table::each_column(Self& table, Visit visit, int version) {
     // This order is part of the stored form.
     [&](auto&... columns) {
         (visit(columns), ...);
@@ -83,6 +106,10 @@ template <typename Self, typename Visit> void Table::each_column(Self& table, Vi
       table.ctime_ns, table.inode, table.device, table.mode, table.nlink, table.atime_ns_,
       table.blocks_, table.special_device_, table.user_, table.group_, table.block_size_,
       table.flags_, table.generation_, table.birthtime_ns_, table.exact_times_);
+    if (version >= 2) {
+        visit(table.unread_);
+        visit(table.unread_ends_);
+    }
 }
 
 }  // namespace briskfs

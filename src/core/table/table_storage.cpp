@@ -60,7 +60,7 @@ std::string Table::save() const {
     return stored;
 }
 
-std::optional<Table> Table::load(std::string_view stored) {
+std::optional<Table> Table::load(std::string_view stored, int version) {
     Column<Header> header;
     Column<Char> root;
     if (!read_section(stored, header) || !read_section(stored, root) || header.size() != 1 ||
@@ -69,7 +69,8 @@ std::optional<Table> Table::load(std::string_view stored) {
     }
     Table table(Path(root.data(), root.size()), header[0] == header_for(true));
     bool is_whole = true;
-    each_column(table, [&](auto& column) { is_whole = is_whole && read_section(stored, column); });
+    each_column(
+        table, [&](auto& column) { is_whole = is_whole && read_section(stored, column); }, version);
     if (!is_whole || !stored.empty() || !table.is_consistent()) {
         return std::nullopt;
     }
@@ -87,6 +88,7 @@ bool Table::is_consistent() const {
            all_have(flags_.size() > 0 ? rows() : 0, flags_, generation_, birthtime_ns_) &&
            divides(name_ends_, names_, UINT16_MAX) &&
            divides(directory_ends_, directories_, UINT64_MAX) &&
+           divides(unread_ends_, unread_, UINT64_MAX) &&
            std::ranges::all_of(std::span(directory_number_.data(), rows()),
                                [&](std::size_t number) { return number < directory_ends_.size(); });
 }
