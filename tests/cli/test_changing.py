@@ -53,6 +53,22 @@ def test_cp_reports_each_failure_and_goes_on(tmp_path):
     assert snapshot(tmp_path) == before
 
 
+def test_options_may_stand_among_the_operands(tmp_path):
+    (make(tmp_path, FILES) / "-to").mkdir()
+    output("cp", "source", "single", "-q", "--", "-to", cwd=tmp_path)
+    output("rm", "source", "-q", "single", cwd=tmp_path)
+    assert (os.listdir(tmp_path), len(os.listdir(tmp_path / "-to"))) == (["-to"], 2)
+
+
+@posix
+def test_a_complaint_has_an_ordinary_name_as_it_is(tmp_path):
+    name = "9.15\u202fAM"
+    (make(tmp_path, FILES) / "source" / name).symlink_to("nothing")
+    for arguments in (["cp", "-L", "source", "copy"], ["rm", f"{name}/."], ["extract", name]):
+        _, said = failure(*arguments, cwd=tmp_path)
+        assert name in said and "\\" not in said
+
+
 def test_rm_removes_trees_and_files(tmp_path):
     make(tmp_path, FILES)
     assert failure("rm", "absent", cwd=tmp_path)[0] == 1

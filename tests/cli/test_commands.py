@@ -7,7 +7,7 @@ import pytest
 from cli.running import BRISKFS, briskfs, linux, make, output, posix
 from support.slowfs import backing
 
-COMMANDS = ["run", "scan", "du", "profile", "doctor"]
+COMMANDS = ["run", "scan", "du", "cp", "rm", "extract", "profile", "doctor"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -32,6 +32,11 @@ def test_no_command_lists_them_all():
         ("scan --json -0", "not allowed"),
         ("du --threads many", "many"),
         ("du --threads 2000000000", "threads"),
+        ("du a --bogus b", "unrecognized arguments: --bogus"),
+        ("cp -q a", "required: TARGET"),
+        ("rm -f --", "required: PATH"),
+        ("extract", "required: ARCHIVE"),
+        ("extract a b -q c", "unrecognized arguments: c"),
     ],
 )
 def test_bad_usage_names_its_cause(arguments, cause):
@@ -40,8 +45,28 @@ def test_bad_usage_names_its_cause(arguments, cause):
     assert cause in done.stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize("command", ["scan", "du", "doctor"])
-@pytest.mark.parametrize("name", ["missing", "file"])
+@pytest.mark.parametrize("command", ["scan", "du", "cp", "rm", "extract"])
+def test_the_stated_range_of_threads_is_the_real_one(tmp_path, command):
+    for count in (0, 1025):
+        done = briskfs(command, "-j", count, "a", "b", cwd=tmp_path)
+        assert (done.returncode, done.stderr.endswith("must be from 1 to 1024\n")) == (2, True)
+    assert briskfs(command, "-j", 1024, "a", "b", cwd=tmp_path).returncode == 1  # Both are missing.
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["a -0 b - -- -x --", "-0 -- a b - -x --", "a b -j 2 - -0 -- -x --", "-0 a -- b - -x --"],
+)
+def test_options_may_stand_among_the_operands(tmp_path, arguments):
+    names = ["a", "b", "-", "-x", "--"]
+    make(tmp_path, dict.fromkeys(names, ""))
+    assert output("scan", *arguments.split(), cwd=tmp_path).split("\0") == [*names, ""]
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [("scan", "missing"), ("du", "missing"), ("doctor", "missing"), ("doctor", "file")],
+)
 def test_a_bad_path_gets_one_line(tmp_path, command, name):
     done = briskfs(command, name, cwd=make(tmp_path, {"file": ""}))
     assert (done.returncode, done.stdout) == (1, "")

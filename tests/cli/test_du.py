@@ -1,9 +1,12 @@
+import contextlib
 import os
 import subprocess
 
 import pytest
 
 from cli.running import json_lines, linux, make, output
+from support.helpers import mounted
+from support.slowfs import require, run_tool
 
 FILES = {"small": "x", "a/one": "x" * 50_000, "a/deep/er/two": "x" * 9000, "b/three": "x" * 20_000}
 
@@ -15,6 +18,27 @@ def tree(tmp_path):
 
 def sizes(*arguments, **options):
     return {row["path"]: row["bytes"] for row in json_lines("du", "--json", *arguments, **options)}
+
+
+def gnu_rows(*arguments, cwd):
+    """Links among the operands are followed, and all depths are shown."""
+    shown = subprocess.check_output(["du", "-0aB1", "-H", *arguments], cwd=cwd, text=True)
+    return sorted(shown.split("\0"))
+
+
+def our_rows(*arguments, cwd):
+    return sorted(output("du", "-0", "-d99", *arguments, cwd=cwd).split("\0"))
+
+
+@contextlib.contextmanager
+def bound(source, target):
+    require()
+    target.mkdir() if source.is_dir() else target.touch()
+    run_tool("mount", "--bind", source, target)
+    try:
+        yield
+    finally:
+        run_tool("umount", "--lazy", target)
 
 
 @linux
@@ -36,6 +60,61 @@ def test_the_total_with_links_is_that_of_coreutils(tree, follow):
     (tree / "z").symlink_to("a")
     expected = subprocess.check_output(["du", "-sB1", *follow, tree]).split()[0]
     assert sizes(*follow, tree)[str(tree)] == int(expected)
+
+
+@linux
+@pytest.mark.parametrize(
+    "operands",
+    [
+        "small",
+        "b small a",
+        "a a ./a/",
+        "a a/deep a/one",
+        "a/deep/er a/one a",
+        "small ./small to-small",
+        "to-a/deep to-a a",
+        "b a/one",
+        "a/one b/again b",
+        "-L a to-a to-small small",
+    ],
+)
+def test_operands_that_overlap_count_once_as_in_coreutils(tree, operands):
+    os.link(tree / "a/one", tree / "b/again")
+    (tree / "to-a").symlink_to("a")
+    (tree / "to-small").symlink_to("small")
+    assert our_rows(*operands.split(), cwd=tree) == gnu_rows(*operands.split(), cwd=tree)
+
+
+def test_operands_keep_their_order_and_share_one_table(tree):
+    arguments = ["--apparent-size", "-d0", "b", os.path.join("a", "one"), "a", "b"]
+    _, *lines = output("du", *arguments, cwd=tree).splitlines()
+    found = [(line.split()[2], line.split()[-1]) for line in lines]
+    assert found == [("25.3%", "b"), ("63.3%", os.path.join("a", "one")), ("11.4%", "a")]
+
+
+def test_an_operand_counts_even_if_a_filter_left_it_out_before(tree):
+    found = sizes("--apparent-size", "-d0", "-e", "/a", "-e", "small", ".", "a", "small", cwd=tree)
+    assert found == {".": 20_000, "a": 59_000, "small": 1}
+
+
+@pytest.mark.parametrize("source", [".", "a", "a/deep", "b"])
+@pytest.mark.parametrize("name", ["a/0 bound", "a/deep/z"])
+def test_a_directory_that_is_mounted_again_counts_once(tree, source, name):
+    with bound(tree / source, tree / name):
+        # Given one operand and no -L, GNU du notices only a directory that lies inside itself.
+        expected = subprocess.check_output(["du", "-sLB1", tree]).split()[0]
+        assert sizes(tree)[str(tree)] == int(expected)
+
+
+@pytest.mark.parametrize("arguments", ["-x .", "-x -L .", "-x . other", "-x other/file a"])
+def test_same_filesystem_leaves_out_what_coreutils_does(tree, arguments):
+    with mounted(tree / "other", "tmpfs") as other:
+        make(other, {"file": "x" * 70_000, "d/inner": "x"})
+        (tree / "a/to-file").symlink_to(other / "file")
+        (tree / "a/to-directory").symlink_to(other / "d")
+        with bound(other / "file", tree / "b/bound"):
+            found = our_rows(*arguments.split(), cwd=tree)
+            assert found == gnu_rows(*arguments.split(), cwd=tree)
 
 
 def test_a_hard_link_counts_under_its_first_name(tree):

@@ -6,8 +6,10 @@ import time
 
 import pytest
 
+from cli.names import ORDINARY_NAMES
 from cli.running import (
     AWKWARD_NAMES,
+    briskfs,
     json_lines,
     linux,
     make,
@@ -65,6 +67,38 @@ def test_null_separated_paths_are_finds(tree, follow):
     expected = subprocess.check_output(["find", *follow, tree, "-mindepth", "1", "-print0"])
     found = os.fsencode(output("scan", "-0", *follow, tree))
     assert sorted(found.split(b"\0")) == sorted(expected.split(b"\0"))
+
+
+@linux
+@pytest.mark.parametrize("operands", ["sub a.c", "a.c sub/deep/ sub a.c", "to-dir to-file broken"])
+def test_several_operands_give_what_find_does(tree, operands):
+    for link, target in {"to-dir": "sub", "to-file": "a.c", "broken": "nothing"}.items():
+        (tree / link).symlink_to(target)
+    command = ["find", "-H", *operands.split(), "-printf", r"%d %y %s %p\n"]
+    lines = subprocess.check_output(command, cwd=tree, text=True).splitlines()
+    expected = [line.split(" ", 2)[2] for line in lines if not line.startswith("0 d")]
+    rows = json_lines("scan", "--json", *operands.split(), cwd=tree)
+    assert sorted(f"{row['size']} {row['path']}" for row in rows) == sorted(expected)
+
+
+@pytest.mark.parametrize("options", ["", "--json", "--no-stat", "--json --no-stat", "-0"])
+def test_a_file_is_listed_as_it_is_in_its_directory(tree, options):
+    alone = output("scan", *options.split(), tree / "sub/deep/c.txt")
+    assert alone == output("scan", *options.split(), tree / "sub/deep") != ""
+
+
+@pytest.mark.parametrize("command", ["scan", "du"])
+def test_a_missing_operand_is_reported_and_passed(tree, command):
+    done = briskfs(command, "a.c", "missing", "sub", cwd=tree)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert done.stderr.startswith("briskfs: missing: ")
+    assert done.stdout.index("a.c") < done.stdout.index("b.c")
+
+
+@pytest.mark.parametrize("arguments", ["scan", "scan --no-stat", "du", "rm --dry-run"])
+def test_ordinary_names_print_as_they_are(tmp_path, arguments):
+    shown = output(*arguments.split(), make(tmp_path, dict.fromkeys(ORDINARY_NAMES, "")))
+    assert [name for name in ORDINARY_NAMES if f"{name}\n" not in shown] == []
 
 
 @linux

@@ -1,6 +1,11 @@
+import ast
+import sys
+import unicodedata
+
 import pytest
 
 from briskfs._cli import text
+from cli.names import ORDINARY_NAMES
 
 
 @pytest.mark.parametrize(
@@ -26,3 +31,26 @@ def test_a_bar_keeps_its_width_in_any_encoding():
 def test_only_names_that_need_it_are_escaped():
     assert text.printable("caf\xe9 \u732b\\") == "caf\xe9 \u732b\\"
     assert text.printable("gpj.\u202eexe") == "'gpj.\\u202eexe'"
+
+
+@pytest.mark.parametrize("name", ORDINARY_NAMES, ids=ascii)
+def test_an_ordinary_name_stays_as_it_is(name):
+    assert text.printable(name) == name
+    assert text.printable(f"{name}\n") == f"'{name}\\n'"
+    assert text.printable_message(str(OSError(2, "Gone", name))) == f"[Errno 2] Gone: '{name}'"
+
+
+def test_whatever_unicode_calls_a_control_or_an_override_is_escaped():
+    reordering = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+    harmful = [
+        character
+        for character in map(chr, range(sys.maxunicode + 1))
+        if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
+        or unicodedata.bidirectional(character) in reordering
+    ]
+    assert len(harmful) > 2048
+    for character in harmful:
+        name = f"\\xa0\\{character}'"
+        assert text.printable(name).isprintable()
+        assert ast.literal_eval(text.printable(name)) == name
+        assert text.printable_message(repr(name)) == repr(name)

@@ -9,11 +9,19 @@ import sys
 from collections.abc import Callable
 
 import briskfs
-from briskfs import _launch
+from briskfs import _checks, _launch
 from briskfs._cli import program, text
 
 _CLOSED_PIPE = 141  # What a shell reports for a process that SIGPIPE ended.
 _PROFILE_FILES = ("-o", "--output", "--trace")
+# For the commands that take options among their operands: those that they need, and the most.
+_OPERANDS: dict[str, tuple[list[str], int | None]] = {
+    "scan": ([], None),
+    "du": ([], None),
+    "cp": (["SOURCE", "TARGET"], None),
+    "rm": (["PATH"], None),
+    "extract": (["ARCHIVE"], 2),
+}
 
 
 def dispatch(arguments: list[str]) -> int:
@@ -22,7 +30,10 @@ def dispatch(arguments: list[str]) -> int:
         ours, command = program.split(arguments[1:], _PROFILE_FILES)
         arguments = [arguments[0], *ours]
     parser = _parser()
-    options, unknown = parser.parse_known_args(arguments)
+    if arguments and arguments[0] in _OPERANDS:
+        options, unknown = _parse_with_operands(parser, arguments)
+    else:
+        options, unknown = parser.parse_known_args(arguments)
     if unknown:
         options.parser.error(f"unrecognized arguments: {' '.join(map(text.printable, unknown))}")
     if options.name is None:
@@ -34,6 +45,24 @@ def dispatch(arguments: list[str]) -> int:
     if options.name == "profile":
         return int(module.main(options, command))
     return _as_a_tool(module.main, options)
+
+
+def _parse_with_operands(
+    parser: argparse.ArgumentParser, arguments: list[str]
+) -> tuple[argparse.Namespace, list[str]]:
+    """As `parse_known_args`, which takes only the operands that stand together.
+
+    `parse_intermixed_args` refuses subcommands, and what it does after `--` varies with Python.
+    """
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options, rest = parser.parse_known_args(arguments[:end])
+    if unknown := [word for word in rest if word.startswith("-") and word != "-"]:
+        return options, unknown
+    options.operands = [*options.operands, *rest, *arguments[end + 1 :]]
+    needed, most = _OPERANDS[options.name]
+    if missing := needed[len(options.operands) :]:
+        options.parser.error(f"the following arguments are required: {', '.join(missing)}")
+    return options, [] if most is None else options.operands[most:]
 
 
 def _as_a_tool(main: Callable[[argparse.Namespace], int], options: argparse.Namespace) -> int:
@@ -70,10 +99,10 @@ def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _at_least(lowest: int) -> Callable[[str], int]:
+def _within(lowest: int, highest: int = 2**31 - 1) -> Callable[[str], int]:
     def number(word: str) -> int:
-        if not lowest <= int(word) < 2**31:
-            raise argparse.ArgumentTypeError(f"must be from {lowest} to {2**31 - 1}")
+        if not lowest <= int(word) <= highest:
+            raise argparse.ArgumentTypeError(f"must be from {lowest} to {highest}")
         return int(word)
 
     return number
@@ -88,22 +117,22 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"briskfs {briskfs.__version__}")
     parser.set_defaults(parser=parser)
     commands = parser.add_subparsers(dest="name", metavar="COMMAND")
-    takes_program = "%(prog)s [options] (SCRIPT | TOOL | -m MODULE | -c CODE) [ARGUMENT ...]"
-    for name, summary, usage, add_options in (
-        ("run", "run a Python program with faster file operations", takes_program, _run),
-        ("scan", "list everything below a directory", "%(prog)s [options] [DIR]", _scan),
-        ("du", "show what takes up the space below a directory", "%(prog)s [options] [DIR]", _du),
-        ("cp", "copy a directory and all that is in it", None, _cp),
-        ("rm", "remove files and whole directories", None, _rm),
-        ("extract", "extract a tar or zip archive, safely", None, _extract),
-        ("profile", "show where a program's file time goes", takes_program, _profile),
-        ("doctor", "measure a filesystem with and without briskfs", None, _doctor),
+    program_words = "(SCRIPT | TOOL | -m MODULE | -c CODE) [ARGUMENT ...]"
+    for name, summary, operands, add_options in (
+        ("run", "run a Python program with faster file operations", program_words, _run),
+        ("scan", "list everything below a directory", "[PATH ...]", _scan),
+        ("du", "show what takes up the space below a directory", "[PATH ...]", _du),
+        ("cp", "copy a directory and all that is in it", "SOURCE ... TARGET", _cp),
+        ("rm", "remove files and whole directories", "PATH ...", _rm),
+        ("extract", "extract a tar or zip archive, safely", "ARCHIVE [DIR]", _extract),
+        ("profile", "show where a program's file time goes", program_words, _profile),
+        ("doctor", "measure a filesystem with and without briskfs", "[DIR]", _doctor),
     ):
         command = commands.add_parser(
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
-            usage=usage,
+            usage=f"%(prog)s [options] {operands}",
             allow_abbrev=False,
         )
         command.set_defaults(parser=command)
@@ -126,9 +155,9 @@ def _scan(parser: argparse.ArgumentParser) -> None:
     add(
         "-d",
         "--max-depth",
-        type=_at_least(1),
+        type=_within(1),
         metavar="N",
-        help="go N levels down; 1 is the entries of DIR itself",
+        help="go N levels down; 1 is the entries of PATH itself",
     )
     _tree(parser)
 
@@ -142,7 +171,7 @@ def _du(parser: argparse.ArgumentParser) -> None:
         "-d",
         "--depth",
         "--max-depth",
-        type=_at_least(0),
+        type=_within(0),
         default=1,
         metavar="N",
         help="show N levels (default: 1); deeper ones still count",
@@ -150,7 +179,7 @@ def _du(parser: argparse.ArgumentParser) -> None:
     add(
         "-n",
         "--top",
-        type=_at_least(1),
+        type=_within(1),
         metavar="N",
         help="show the N largest in each directory (default: 20; all with --json or -0)",
     )
@@ -160,8 +189,11 @@ def _du(parser: argparse.ArgumentParser) -> None:
 
 def _cp(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("sources", nargs="+", metavar="SOURCE", help="a directory or a file")
-    add("target", metavar="TARGET", help="the copy, or an existing directory to copy into")
+    _operands(
+        parser,
+        "SOURCE ... TARGET",
+        "directories or files, and then the copy or an existing directory to copy into",
+    )
     add("-T", "--no-target-directory", action="store_true", help="TARGET is always the copy itself")
     add("-L", "--follow-symlinks", action="store_true", help="copy what links lead to")
     _changing(parser)
@@ -169,18 +201,23 @@ def _cp(parser: argparse.ArgumentParser) -> None:
 
 def _rm(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", metavar="PATH", help="a directory, a file or a link")
+    _operands(parser, "PATH", "a directory, a file or a link")
     add("-n", "--dry-run", action="store_true", help="list what would go, and remove nothing")
     add("-f", "--force", action="store_true", help="a missing PATH is no error")
     _changing(parser)
 
 
 def _extract(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("archive", metavar="ARCHIVE", help="a zip file, or a tar file of any kind")
-    parser.add_argument(
-        "directory", nargs="?", default=".", metavar="DIR", help="default: the current directory"
+    _operands(
+        parser,
+        "ARCHIVE [DIR]",
+        "a zip file or a tar file of any kind, and where it goes (default: the current directory)",
     )
     _changing(parser)
+
+
+def _operands(parser: argparse.ArgumentParser, name: str, meaning: str) -> None:
+    parser.add_argument("operands", nargs="*", default=[], metavar=name, help=meaning)
 
 
 def _changing(parser: argparse.ArgumentParser) -> None:
@@ -193,14 +230,15 @@ def _threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-j",
         "--threads",
-        type=_at_least(1),
+        type=_within(1, _checks.MAX_THREADS),
         metavar="N",
         help="use N threads (default: follow the storage's latency)",
     )
 
 
 def _tree(parser: argparse.ArgumentParser) -> None:
-    _directory(parser)
+    _operands(parser, "PATH", "a directory or a file (default: the current directory)")
+    _no_progress(parser)
     _threads(parser)
     add = parser.add_argument_group("filters").add_argument
     add(
@@ -213,7 +251,7 @@ def _tree(parser: argparse.ArgumentParser) -> None:
     )
     add("-g", "--gitignore", action="store_true", help="leave out .git and what git ignores")
     add("-L", "--follow-symlinks", action="store_true", help="follow symbolic links")
-    add("-x", "--same-filesystem", action="store_true", help="do not enter other filesystems")
+    add("-x", "--same-filesystem", action="store_true", help="stay on the filesystem of each PATH")
 
 
 def _profile(parser: argparse.ArgumentParser) -> None:
@@ -224,12 +262,8 @@ def _profile(parser: argparse.ArgumentParser) -> None:
 
 
 def _doctor(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
-    _directory(parser)
-
-
-def _directory(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add("--json", action="store_true", help="print the figures as JSON")
     add("directory", nargs="?", default=".", metavar="DIR", help="default: the current directory")
     _no_progress(parser)
 

@@ -10,17 +10,14 @@ from briskfs._cli.changing import Tally
 
 
 def main(options: argparse.Namespace) -> int:
-    goes_inside = not options.no_target_directory and os.path.isdir(options.target)
-    if len(options.sources) > 1 and not goes_inside:
-        raise ValueError(f"several sources need an existing directory to go into: {options.target}")
+    *sources, last = options.operands
+    goes_inside = not options.no_target_directory and os.path.isdir(last)
+    if len(sources) > 1 and not goes_inside:
+        raise ValueError(f"several sources need an existing directory to go into: {last}")
     with Tally(options) as tally:
-        for source in options.sources:
+        for source in sources:
             name = os.path.basename(source.rstrip(os.sep + "/"))
-            target = (
-                os.path.join(options.target, name)
-                if goes_inside and name != ".."
-                else options.target
-            )
+            target = os.path.join(last, name) if goes_inside and name != ".." else last
             try:
                 _copy(source, target, options, tally)
             except shutil.SameFileError:
@@ -29,10 +26,10 @@ def main(options: argparse.Namespace) -> int:
                 for failure in error.args[0]:
                     if isinstance(failure, tuple):
                         path = text.printable(os.fspath(failure[0]))
-                        tally.complain(f"{path}: {text.printable(failure[2])}")
+                        tally.complain(f"{path}: {text.printable_message(failure[2])}")
                 # shutil gives the message of a SameFileError a letter at a time.
                 if letters := "".join(each for each in error.args[0] if isinstance(each, str)):
-                    tally.complain(text.printable(letters))
+                    tally.complain(text.printable_message(letters))
             except OSError as error:
                 tally.complain(error)
     return tally.summarise("Copied")

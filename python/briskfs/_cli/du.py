@@ -1,7 +1,6 @@
 """`briskfs du`: what takes up the space below a directory."""
 
 import argparse
-import functools
 import json
 import os
 import stat
@@ -9,7 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from briskfs import Entry
-from briskfs._cli import text, tree
+from briskfs._cli import repeats, text, tree
 
 _DEFAULT_TOP = 20
 _WINDOWS = sys.platform == "win32"
@@ -30,136 +29,158 @@ class _Row:
         self.children: list[_Row] = []
 
 
-class _Repeats:
-    """Tells which entries are other names of something that has been counted.
-
-    Device and inode cannot settle that, because some mounts give every file the same number.
-    """
-
-    def __init__(self, root: str) -> None:
-        self._real_directory = functools.cache(os.path.realpath)
-        self._real_paths = {os.path.realpath(root)}
-        self._names_to_come: dict[tuple[int, ...], int] = {}
-        self._unexamined: dict[tuple[int, int], str] = {}
-
-    def is_reached_again(self, entry: Entry[str], result: os.stat_result) -> bool:
-        """Through a symbolic link or a junction. `result` is what the entry leads to."""
-        if stat.S_ISDIR(result.st_mode):
-            real = self._real_directory(os.path.join(entry.path, ""))
-        elif entry.is_symlink() and not stat.S_ISLNK(result.st_mode):
-            real = os.path.realpath(entry.path)
-        else:
-            real = os.path.join(self._real_directory(entry.path[: -len(entry.name)]), entry.name)
-        is_known = real in self._real_paths
-        self._real_paths.add(real)
-        return is_known
-
-    def is_another_hard_link(self, path: str, result: os.stat_result) -> bool:
-        if not _WINDOWS:
-            return self._takes_a_name(result)
-        # A link count costs an open here, so only files that share an id are asked for theirs.
-        identity = result.st_dev, result.st_ino
-        first = self._unexamined.setdefault(identity, path)
-        if first == path or not result.st_ino:
-            return False
-        self._unexamined[identity] = ""
-        try:
-            if first:
-                self._takes_a_name(os.stat(first))
-            return self._takes_a_name(os.stat(path))
-        except OSError:
-            return False
-
-    def _takes_a_name(self, file: os.stat_result) -> bool:
-        """The names of one file agree in all that stat tells, and number at most its links."""
-        if file.st_nlink < 2:
-            return False
-        key = (*file[:7], file.st_mtime_ns, file.st_ctime_ns)  # From st_mode to st_size.
-        to_come = self._names_to_come.get(key, 0)
-        self._names_to_come[key] = (to_come or file.st_nlink) - 1
-        return to_come > 0
-
-
 class _Summary:
-    """Adds up entries, which must arrive depth first."""
+    """Adds up operands, and after each directory its entries, which must arrive depth first."""
 
-    def __init__(self, root: str, depth: int, *, apparent: bool, follow: bool) -> None:
-        self.root = _Row(root, root, 0, is_directory=True)
-        self._depth = depth
-        self._apparent = apparent or _WINDOWS  # Windows has no st_blocks.
-        self._follow = follow
-        self._root_separators = os.path.join(root, "").count(os.sep)
-        self._open = [self.root]  # The latest row, after its ancestors.
-        result = os.stat(root)
-        self._repeats = _Repeats(root)
-        self.root.entries = 1
-        if not self._apparent:
-            self.root.bytes = result.st_blocks * 512
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.total = _Row("", "", -1, is_directory=True)  # Its children are the operands.
+        self._depth: int = options.depth
+        self._apparent: bool = options.apparent_size or _WINDOWS  # Windows has no st_blocks.
+        self._follow: bool = options.follow_symlinks
+        self._same_filesystem: bool = options.same_filesystem
+        self._directories = repeats.Directories()
+        self._hard_links = repeats.HardLinks()
+        # Unless links are followed, only a file that is an operand can be reached twice.
+        self._operand_names = {os.path.basename(_real_file(path)) for path in options.operands}
+        self._real_files: set[str] = set()
+        self._open = [self.total]  # The latest row, after its ancestors.
+        self._places: list[repeats.Place] = []  # The same for the latest directory that counted.
+        self._device = self._root_separators = 0
+
+    def add_operand(self, path: str, result: os.stat_result) -> bool:
+        """Returns whether it is a directory whose entries are wanted."""
+        is_directory = stat.S_ISDIR(result.st_mode)
+        if is_directory:
+            self._places = [self._directories.locate(path)]
+            if self._directories.is_repeat(self._places[0], result):
+                return False
+            self._device = result.st_dev
+            self._root_separators = os.path.join(path, "").count(os.sep)
+        elif self._is_reached_again(_real_file(path)) or self._hard_links.is_repeat(path, result):
+            return False
+        row = self._start_row(path, path, 0, is_directory)
+        row.entries = 1
+        row.bytes = self._size(result, is_directory)
+        return is_directory
 
     def add(self, entries: list[Entry[str]]) -> None:
-        deepest = self._root_separators + self._depth
-        follow, apparent, repeats, row = self._follow, self._apparent, self._repeats, self._open[-1]
+        follow, places, row = self._follow, self._places, self._open[-1]
         for entry in entries:
+            depth = entry.path.count(os.sep) - self._root_separators + 1
+            if depth > len(places):  # It lies in a directory that did not count.
+                continue
+            del places[depth:]
             try:
                 result = entry.stat(follow_symlinks=follow)
             except OSError:  # A link that leads nowhere counts as itself.
                 result = entry.stat(follow_symlinks=False)
+            if self._same_filesystem and self._is_elsewhere(entry, result):
+                continue
             is_directory = stat.S_ISDIR(result.st_mode)
-            separators = entry.path.count(os.sep)
-            if separators < deepest:
-                row = self._start_row(entry, separators - self._root_separators + 1, is_directory)
-            if follow and repeats.is_reached_again(entry, result):
+            if not (self._enter(entry, result) if is_directory else self._is_new(entry, result)):
                 continue
-            may_be_linked = (_WINDOWS or result.st_nlink > 1) and not is_directory
-            if may_be_linked and repeats.is_another_hard_link(entry.path, result):
-                continue
+            if depth <= self._depth:
+                row = self._start_row(entry.path, entry.name, depth, is_directory)
             row.entries += 1
-            if not apparent:
-                row.bytes += result.st_blocks * 512
-            elif not is_directory:
-                row.bytes += result.st_size
+            row.bytes += self._size(result, is_directory)
 
     def finish(self) -> None:
-        self._close_rows(1)
+        self._close_rows(0)
 
-    def _start_row(self, entry: Entry[str], depth: int, is_directory: bool) -> _Row:
+    def _size(self, result: os.stat_result, is_directory: bool) -> int:
+        if self._apparent:
+            return 0 if is_directory else result.st_size
+        return result.st_blocks * 512
+
+    def _is_elsewhere(self, entry: Entry[str], result: os.stat_result) -> bool:
+        if not _WINDOWS:
+            return result.st_dev != self._device
+        # A listing need not tell the volume as `os.stat` does, but only a link can change it.
+        if not (self._follow and _is_link(entry)):
+            return False
+        try:
+            return os.stat(entry.path).st_dev != self._device
+        except OSError:
+            return False
+
+    def _enter(self, entry: Entry[str], result: os.stat_result) -> bool:
+        """Returns False for a directory that has been counted."""
+        if self._follow and _is_link(entry):
+            place = self._directories.locate(entry.path)
+        else:
+            place = self._directories.locate_in(self._places[-1], entry.name)
+        if self._directories.is_repeat(place, result):
+            return False
+        self._places.append(place)
+        return True
+
+    def _is_new(self, file: Entry[str], result: os.stat_result) -> bool:
+        if self._follow or file.name in self._operand_names:
+            is_followed = self._follow and file.is_symlink()
+            real = _real_file(file.path) if is_followed else self._places[-1].prefix + file.name
+            if self._is_reached_again(real):
+                return False
+        may_be_linked = _WINDOWS or result.st_nlink > 1
+        return not (may_be_linked and self._hard_links.is_repeat(file.path, result))
+
+    def _is_reached_again(self, real_file: str) -> bool:
+        is_known = real_file in self._real_files
+        self._real_files.add(real_file)
+        return is_known
+
+    def _start_row(self, path: str, name: str, depth: int, is_directory: bool) -> _Row:
         self._close_rows(depth)
-        row = _Row(entry.path, entry.name, depth, is_directory)
+        row = _Row(path, name, depth, is_directory)
         self._open[-1].children.append(row)
         self._open.append(row)
         return row
 
     def _close_rows(self, depth: int) -> None:
-        while len(self._open) > depth:
+        while self._open[-1].depth >= depth:
             row = self._open.pop()
             self._open[-1].bytes += row.bytes
             self._open[-1].entries += row.entries
 
 
+def _is_link(entry: Entry[str]) -> bool:
+    if sys.platform == "win32":
+        return bool(entry.stat(follow_symlinks=False).st_reparse_tag)  # Junctions too.
+    return entry.is_symlink()
+
+
+def _real_file(path: str) -> str:
+    """A link that leads nowhere stands for itself."""
+    if os.path.exists(path):
+        return os.path.realpath(path)
+    directory, name = os.path.split(path)
+    return os.path.join(os.path.realpath(directory), name)
+
+
 def main(options: argparse.Namespace) -> int:
-    summary = _Summary(
-        options.directory,
-        options.depth,
-        apparent=options.apparent_size,
-        follow=options.follow_symlinks,
-    )
-    # Sorting also settles which name of a hard link gets its size: the same one on every run.
-    status = tree.read(options, summary.add, stat=True, sort=True)
+    summary = _Summary(options)
+    with tree.Reader(options) as reader:
+        for path, result in reader.operands():
+            if summary.add_operand(path, result):
+                # Sorting also settles which of several names gets the size: the same on every run.
+                reader.read(path, summary.add, stat=True, sort=True)
     summary.finish()
     if options.json or options.null:
-        rows = [row for row in _largest_first(summary.root, options.top) if row.path]
+        rows = [row for row in _largest_first(summary.total, options.top) if row.path]
         if options.null:
             text.write_records([f"{row.bytes}\t{row.path}" for row in rows])
         else:
             sys.stdout.writelines(map(_json_line, rows))
-    else:
-        _print_table(summary.root, options.top or _DEFAULT_TOP)
-    return status
+    elif summary.total.children:
+        _print_table(summary.total, options.top or _DEFAULT_TOP)
+    return reader.status
 
 
-def _largest_first(root: _Row, top: int | None) -> Iterator[_Row]:
-    """Each row and then its `top` largest children. A row without a path stands for the rest."""
-    stack = [root]
+def _largest_first(total: _Row, top: int | None) -> Iterator[_Row]:
+    """The operands in their order, each row followed by its `top` largest children.
+
+    A row without a path stands for the rest.
+    """
+    stack = total.children[::-1]
     while stack:
         row = stack.pop()
         yield row
@@ -177,10 +198,10 @@ def _json_line(row: _Row) -> str:
     return json.dumps({**text.path_fields(row.path), **figures}) + "\n"
 
 
-def _print_table(root: _Row, top: int) -> None:
+def _print_table(total: _Row, top: int) -> None:
     print(f"{'size':>10} {'share':>6} {'':20} {'entries':>10}  name")
-    for row in _largest_first(root, top):
-        share = row.bytes / root.bytes if root.bytes else 0
+    for row in _largest_first(total, top):
+        share = row.bytes / total.bytes if total.bytes else 0
         bar = text.bar(share, 20, sys.stdout.encoding)
         name = "  " * row.depth + text.printable(row.name)
         if row.is_directory and row.depth:

@@ -8,18 +8,14 @@ from briskfs._cli.changing import Tally
 
 
 def main(options: argparse.Namespace) -> int:
+    archive, directory = [*options.operands, "."][:2]
     with Tally(options) as tally:
         try:
-            briskfs.extract(
-                options.archive,
-                options.directory,
-                threads=options.threads,
-                progress=tally.listener(),
-            )
+            briskfs.extract(archive, directory, threads=options.threads, progress=tally.listener())
         except Exception as error:  # Each decompressor has exceptions of its own.
             if isinstance(error, OSError) and error.filename is not None:
                 tally.complain(error)
             else:
-                tally.complain(f"{text.printable(options.archive)}: {text.printable(str(error))}")
+                tally.complain(f"{text.printable(archive)}: {text.printable_message(str(error))}")
             return 1
     return tally.summarise("Extracted")

@@ -11,7 +11,7 @@ from briskfs._cli.changing import Tally
 
 
 def main(options: argparse.Namespace) -> int:
-    paths = [_checked(path) for path in options.paths]  # A refusal comes before any removal.
+    paths = [_checked(path) for path in options.operands]  # A refusal comes before any removal.
     with Tally(options) as tally:
         for path in paths:
             try:
@@ -29,7 +29,7 @@ def _checked(path: str) -> str:
     bare = path.rstrip(os.sep + "/")
     is_root = bool(path) and not os.path.splitdrive(bare)[1]
     if is_root or os.path.basename(bare) in (".", ".."):
-        raise ValueError(f"refusing to remove {path!r}")
+        raise ValueError(f"refusing to remove {text.printable(path)}")
     return bare
 
 

@@ -6,7 +6,9 @@ import json
 import stat
 import sys
 import time
+from collections.abc import Sequence
 from json.encoder import encode_basestring_ascii
+from typing import NamedTuple, TypeAlias
 
 from briskfs import Entry
 from briskfs._cli import text, tree
@@ -22,6 +24,18 @@ _TYPES = {
 }
 
 
+class _File(NamedTuple):
+    """An operand that is no directory, with what the listing needs of an `Entry`."""
+
+    path: str
+    mode: int
+    size: int
+    mtime_ns: int
+
+
+_Entries: TypeAlias = "Sequence[Entry[str] | _File]"
+
+
 def main(options: argparse.Namespace) -> int:
     if options.null:
         write = _write_null
@@ -29,25 +43,28 @@ def main(options: argparse.Namespace) -> int:
         write = _write_json_paths if options.no_stat else _write_json
     else:
         write = _write_paths if options.no_stat else _write_long
-    return tree.read(
-        options,
-        write,
-        stat=not (options.null or options.no_stat),
-        sort=options.sort,
-        max_depth=options.max_depth,
-        show_progress=not sys.stdout.isatty(),  # There, the listing is its own progress.
-    )
+    # On a terminal, the listing is its own progress.
+    with tree.Reader(options, show_progress=not sys.stdout.isatty()) as reader:
+        for path, result in reader.operands():
+            if stat.S_ISDIR(result.st_mode):
+                needs_stats = not (options.null or options.no_stat)
+                reader.read(
+                    path, write, stat=needs_stats, sort=options.sort, max_depth=options.max_depth
+                )
+            else:
+                write([_File(path, result.st_mode, result.st_size, result.st_mtime_ns)])
+    return reader.status
 
 
-def _write_null(entries: list[Entry[str]]) -> None:
+def _write_null(entries: _Entries) -> None:
     text.write_records([entry.path for entry in entries])
 
 
-def _write_paths(entries: list[Entry[str]]) -> None:
+def _write_paths(entries: _Entries) -> None:
     sys.stdout.write("".join([f"{text.printable(entry.path)}\n" for entry in entries]))
 
 
-def _write_long(entries: list[Entry[str]]) -> None:
+def _write_long(entries: _Entries) -> None:
     lines = [
         f"{stat.filemode(entry.mode)} {entry.size:12} {_local_time(entry.mtime_ns // 10**9)} "
         f"{text.printable(entry.path)}\n"
@@ -67,11 +84,11 @@ def _local_time(seconds: int) -> str:
 # The JSON lines are put together by hand, because json.dumps of each would outlast the scan.
 
 
-def _write_json_paths(entries: list[Entry[str]]) -> None:
+def _write_json_paths(entries: _Entries) -> None:
     sys.stdout.write("".join([f"{{{_json_path(entry.path)}}}\n" for entry in entries]))
 
 
-def _write_json(entries: list[Entry[str]]) -> None:
+def _write_json(entries: _Entries) -> None:
     lines = [
         f'{{{_json_path(entry.path)}, {_json_mode(entry.mode)}, "size": {entry.size}, '
         f'"mtime_ns": {entry.mtime_ns}}}\n'

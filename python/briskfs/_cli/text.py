@@ -2,12 +2,43 @@
 
 import base64
 import os
+import re
 import sys
+
+# `str.isprintable` is too strict a test: it also refuses the spaces, joiners and direction marks
+# that ordinary names have, and any character that is newer than this Python.
+_HARMFUL = re.compile(
+    r"[\x00-\x1f\x7f-\x9f"  # Controls.
+    r"\u2028\u2029"  # Line and paragraph separators.
+    r"\u202a-\u202e\u2066-\u2069"  # Embeddings, overrides and isolates, which reorder a line.
+    r"\u206a-\u206f\ufff9-\ufffb"  # Switches of digit shapes and mirroring, and hidden annotations.
+    r"\ud800-\udfff]"  # Undecodable bytes.
+)
+_ESCAPE = re.compile(
+    r"\\(?:\\|x([89a-f][0-9a-f])|u([0-9a-f]{4})|U(000[0-9a-f]{5}|0010[0-9a-f]{4}))"
+)
 
 
 def printable(name: str) -> str:
-    """`name`, or its Python literal if it has control characters or undecodable bytes."""
-    return name if name.isprintable() else repr(name)
+    """`name`, or its Python literal if it has controls, bidi overrides or undecodable bytes."""
+    if name.isprintable() or not _HARMFUL.search(name):
+        return name
+    return _with_fewer_escapes(repr(name))
+
+
+def printable_message(message: str) -> str:
+    """The same for the text of an exception, which has its names as Python literals."""
+    return printable(_with_fewer_escapes(message))
+
+
+def _with_fewer_escapes(literal: str) -> str:
+    def restored(escape: re.Match[str]) -> str:
+        if escape.lastindex is None:  # An escaped backslash.
+            return escape[0]
+        character = chr(int(escape[escape.lastindex], 16))
+        return escape[0] if character.isprintable() or _HARMFUL.match(character) else character
+
+    return _ESCAPE.sub(restored, literal)
 
 
 def path_fields(path: str) -> dict[str, str]:
@@ -30,7 +61,7 @@ def write_records(records: list[str]) -> None:
 
 def complaint(error: OSError) -> str:
     """One line for stderr."""
-    reason = printable(error.strerror or str(error))
+    reason = printable_message(error.strerror or str(error))
     if isinstance(error.filename, str | bytes):
         return f"briskfs: {printable(os.fsdecode(error.filename)) or repr('')}: {reason}"
     return f"briskfs: {reason}"

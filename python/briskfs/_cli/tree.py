@@ -1,8 +1,9 @@
-"""The scan behind `briskfs scan` and `briskfs du`: filters, progress and errors."""
+"""The scans behind `briskfs scan` and `briskfs du`: operands, filters, progress and errors."""
 
 import argparse
 import itertools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 
 import briskfs
 from briskfs._cli import text
@@ -11,45 +12,55 @@ from briskfs._cli.progress import Progress
 _BATCH = 256
 
 
-def read(
-    options: argparse.Namespace,
-    consume: Callable[[list[briskfs.Entry[str]]], None],
-    *,
-    stat: bool,
-    sort: bool,
-    max_depth: int | None = None,
-    show_progress: bool = True,
-) -> int:
-    """Hands the entries to `consume` in batches. Returns 1 if any could not be read, else 0."""
-    status = 0
-    progress = Progress(
-        wanted=show_progress and not options.no_progress,
-        unit=" entries",
-        unit_scale=True,
-        bar_format="{n:,.0f} entries, {rate_noinv_fmt}",
-    )
+class Reader(Progress):
+    """Reports what it cannot read, and goes on. `status` is then 1."""
 
-    def complain(error: OSError) -> None:
-        nonlocal status
-        if error.filename == options.directory:
-            raise error  # There is no tree to go on with.
-        status = 1
-        progress.say(text.complaint(error))
+    def __init__(self, options: argparse.Namespace, *, show_progress: bool = True) -> None:
+        super().__init__(
+            wanted=show_progress and not options.no_progress,
+            unit=" entries",
+            unit_scale=True,
+            bar_format="{n:,.0f} entries, {rate_noinv_fmt}",
+        )
+        self._options = options
+        self.status = 0
 
-    scan = briskfs.scan(
-        options.directory,
-        stat=stat,
-        sort=sort,
-        max_depth=max_depth,
-        exclude=options.exclude,
-        gitignore=options.gitignore,
-        follow_symlinks=options.follow_symlinks,
-        same_filesystem=options.same_filesystem,
-        on_error=complain,
-        threads=options.threads,
-    )
-    with progress, scan:
-        while batch := list(itertools.islice(scan, _BATCH)):
-            consume(batch)
-            progress.advance(len(batch))
-    return status
+    def operands(self) -> Iterator[tuple[str, os.stat_result]]:
+        """Each with the stat of what it leads to, or of itself if it is a link to nothing."""
+        for path in self._options.operands or ["."]:
+            try:
+                result = os.stat(path) if os.path.exists(path) else os.lstat(path)
+            except OSError as error:
+                self._complain(error)
+            else:
+                yield path, result
+
+    def read(
+        self,
+        directory: str,
+        consume: Callable[[list[briskfs.Entry[str]]], None],
+        *,
+        stat: bool,
+        sort: bool,
+        max_depth: int | None = None,
+    ) -> None:
+        """Hands the entries below `directory` to `consume`, in batches."""
+        with briskfs.scan(
+            directory,
+            stat=stat,
+            sort=sort,
+            max_depth=max_depth,
+            exclude=self._options.exclude,
+            gitignore=self._options.gitignore,
+            follow_symlinks=self._options.follow_symlinks,
+            same_filesystem=self._options.same_filesystem,
+            on_error=self._complain,
+            threads=self._options.threads,
+        ) as scan:
+            while batch := list(itertools.islice(scan, _BATCH)):
+                consume(batch)
+                self.advance(len(batch))
+
+    def _complain(self, error: OSError) -> None:
+        self.status = 1
+        self.say(text.complaint(error))
