@@ -133,6 +133,52 @@ def test_random_trees_agree_with_git(tmp_path, paths, data):
     agreed(root / data.draw(st.sampled_from(directories)))
 
 
+@seeded(20)
+@given(patterns=st.lists(PATTERN, min_size=30, max_size=60), fold=st.booleans())
+def test_long_lists_of_random_patterns_agree_with_git(root, patterns, fold):
+    if not (root / "a").exists():
+        paths = [f"{one}/{two}/{three}" for one in "ab" for two in NAMES[:4] for three in NAMES]
+        write(root, dict.fromkeys(paths, ""))
+    # The last lines keep the directories, so that the patterns have to decide on each file.
+    text = "\n".join([*patterns, "!*/"])
+    write(root, {".git/info/exclude": text, ".git/config": f"[core]\nignoreCase = {fold}"})
+    found = agreed(root)
+    assert fold or scanned(root, gitignore=False, exclude=[*text.split("\n"), "/.git"]) == found
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "/out{}/*",
+        "/out{}/in/*.c",
+        "**/out{}/*",
+        "**/out{}/**",
+        "out{}/**/a.c",
+        "top/**/out{}/*.c",
+        "*/out{}/*",
+        "/out{}*/*",
+        "**/*t{}/in",
+        "*t{}*/",
+        "o*{}*/[a]*",
+        "[Oo]ut{}/",
+        "x" * 70 + "*{}/",
+    ],
+)
+def test_each_of_many_rules_finds_its_own_directory(root, shape):
+    names = [
+        f"{start}out{number}" for start in ("", "x" * 80) for number in (7, 201, 202, 205, 997)
+    ]
+    places = [f"{top}{name}" for top in ("", "top/") for name in names]
+    files = {f"{place}/{name}": "" for place in places for name in ("a.c", "in/a.c")}
+    rules = [
+        ("!" if number % 5 == 0 else "") + shape.format(number) for number in range(99, 999, 2)
+    ]
+    write(root, files)
+    expected = scanned(root, gitignore=False, exclude=[*rules, ".git"])
+    write(root, {".git/info/exclude": "\n".join(rules)})
+    assert set() < agreed(root) == expected < set(files)
+
+
 @pytest.mark.skipif("BRISKFS_TREE" not in os.environ, reason="BRISKFS_TREE names no tree")
 def test_a_real_tree_agrees_with_git(tmp_path):
     root = tmp_path / "tree"

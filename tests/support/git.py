@@ -1,6 +1,7 @@
 """Real git as the oracle of what a scan leaves out."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -27,7 +28,13 @@ def git(directory, *arguments):
         return wine.run_on_host(command, directory, variables=("GIT_", "XDG_CONFIG_HOME", "HOME"))
     if not shutil.which("git"):
         pytest.skip("needs git as the oracle")
-    return subprocess.run(command, cwd=directory, capture_output=True, check=True).stdout
+    variables = {**os.environ, "PWD": os.path.abspath(directory)}  # As a shell's `cd` leaves it.
+    done = subprocess.run(command, cwd=directory, env=variables, capture_output=True, check=True)
+    return done.stdout
+
+
+def git_version(directory):
+    return tuple(map(int, re.findall(rb"\d+", git(directory, "version"))[:2]))
 
 
 def write(root, files):

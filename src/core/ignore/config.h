@@ -1,8 +1,8 @@
 // The settings that decide what git ignores, gathered from all of its configuration.
 #pragma once
 
+#include "core/ignore/condition.h"
 #include "core/ignore/glob.h"
-#include "core/ignore/repository.h"
 
 namespace briskfs::ignore {
 
@@ -11,8 +11,6 @@ struct Config {
     Case letter_case = Case::exact;
 };
 
-// `reader` stands at the top of the work tree.
-Config load_config(const Reader& reader, const Environment& environment,
-                   const std::optional<Repository>& repository);
+Config load_config(const Site& site);
 
 }  // namespace briskfs::ignore

@@ -1,5 +1,7 @@
 #include "core/ignore/config_syntax.h"
 
+#include <charconv>
+
 #include "core/ignore/text.h"
 
 namespace briskfs::ignore {
@@ -112,7 +114,7 @@ private:
             }
             length = value.size();
         }
-        value.resize(length);
+        value.resize(std::min(length, value.find('\0')));
         return !quoted;
     }
 
@@ -164,11 +166,22 @@ std::optional<bool> parse_boolean(std::string_view text) {
     if (text.empty() || spells(text, "false") || spells(text, "no") || spells(text, "off")) {
         return false;
     }
+    // Any number that fits an int: decimal, octal or hexadecimal, and perhaps with a unit.
+    text.remove_prefix(std::min(text.find_first_not_of(" \t\n"), text.size()));
     text.remove_prefix(text.starts_with('-') || text.starts_with('+') ? 1 : 0);
-    if (text.empty() || !std::ranges::all_of(text, is_digit)) {
+    const bool is_hexadecimal = take_prefix(text, "0x") || take_prefix(text, "0X");
+    const int base = is_hexadecimal ? 16 : text.starts_with('0') ? 8 : 10;
+    std::uint32_t number = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
+    const std::string_view unit = text.substr(static_cast<std::size_t>(end - text.data()));
+    const unsigned shift = spells(unit, "k")   ? 10
+                           : spells(unit, "m") ? 20
+                           : spells(unit, "g") ? 30
+                                               : 0;
+    if (error != std::errc() || (shift == 0 && !unit.empty()) || number > (0x7FFFFFFFU >> shift)) {
         return std::nullopt;
     }
-    return text.find_first_not_of('0') != std::string_view::npos;
+    return number != 0;
 }
 
 std::string canonical_key(std::string key) {

@@ -2,6 +2,7 @@
 
 #include "core/ignore/config.h"
 #include "core/ignore/rules.h"
+#include "core/ignore/spelling.h"
 #include "core/ignore/text.h"
 
 namespace briskfs {
@@ -10,15 +11,16 @@ using ignore::Case;
 using ignore::Origin;
 using ignore::Verdict;
 
+// What `gitignore` needs.
 struct Filter::Options {
-    ignore::Rules exclude;
-    std::optional<ignore::Environment> git;  // Present for `gitignore`.
+    ignore::Environment environment;
+    Path root;  // An absolute prefix, with the links through which the caller reached it.
 };
 
-// One ignore file, and through `weaker` all that it overrides.
+// One ignore file as it applies in one directory, and through `weaker` all that it overrides.
 struct Filter::Layer {
-    Layer(ignore::Rules file, std::size_t length, std::shared_ptr<const Layer> next)
-        : rules(std::move(file)), directory_length(length), weaker(std::move(next)) {}
+    Layer(std::shared_ptr<const ignore::Rules> file, ignore::Rules::Position at, Layers next)
+        : rules(std::move(file)), position(std::move(at)), weaker(std::move(next)) {}
 
     // Frees the chain in a loop, because it can be as long as the tree is deep.
     ~Layer() {
@@ -27,9 +29,47 @@ struct Filter::Layer {
         }
     }
 
-    ignore::Rules rules;
-    std::size_t directory_length;  // How much of directory_ leads to where its patterns start.
-    std::shared_ptr<const Layer> weaker;
+    static void add(Layers& layers, std::string_view text, Case letter_case) {
+        if (text.empty()) {
+            return;
+        }
+        auto file = std::make_shared<const ignore::Rules>(text, letter_case);
+        if (auto top = file->patterns().top(); !top.empty()) {
+            layers = std::make_shared<const Layer>(std::move(file), std::move(top), layers);
+        }
+    }
+
+    // Drops the files that have nothing to say inside `directory`. Most positions do not change, so
+    // the end of the chain is shared with the parent directory.
+    static void descend(Layers& layers, const ignore::Name& directory) {
+        std::vector<std::pair<const Layer*, ignore::Rules::Position>> moved;
+        std::size_t changed = 0;
+        for (const Layer* layer = layers.get(); layer != nullptr; layer = layer->weaker.get()) {
+            moved.emplace_back(layer, layer->rules->patterns().descend(layer->position, directory));
+            changed = moved.back().second == layer->position ? changed : moved.size();
+        }
+        Layers below = changed == 0 ? layers : moved[changed - 1].first->weaker;
+        while (changed-- > 0) {
+            if (auto& [layer, at] = moved[changed]; !at.empty()) {
+                below = std::make_shared<const Layer>(layer->rules, std::move(at), below);
+            }
+        }
+        layers = std::move(below);
+    }
+
+    static bool excludes(const Layers& layers, const ignore::Name& name, bool is_directory) {
+        for (const Layer* layer = layers.get(); layer != nullptr; layer = layer->weaker.get()) {
+            if (const Verdict verdict = layer->rules->judge(layer->position, name, is_directory);
+                verdict != Verdict::undecided) {
+                return verdict == Verdict::excluded;
+            }
+        }
+        return false;
+    }
+
+    std::shared_ptr<const ignore::Rules> rules;
+    ignore::Rules::Position position;
+    Layers weaker;
 };
 
 namespace {
@@ -59,70 +99,63 @@ Filter::Pointer Filter::create(const Path& root, const std::vector<Path>& exclud
     for (const Path& pattern : exclude) {
         lines.append(ignore::to_bytes(pattern)).push_back('\n');
     }
-    Options options{ignore::Rules(lines, Case::exact), std::nullopt};
-    if (gitignore) {
-        options.git = ignore::Environment::capture();
-    } else if (options.exclude.empty()) {
-        return nullptr;
-    }
     auto filter = std::make_shared<Filter>();
-    filter->options_ = std::make_shared<const Options>(std::move(options));
-    if (gitignore) {
-        filter->start_at(root, failures);
+    Layer::add(filter->exclude_, lines, Case::exact);
+    if (!gitignore) {
+        return filter->exclude_ ? filter : nullptr;
+    }
+    const auto real_root = platform::real_path(root.c_str());
+    const Path prefix = as_prefix(real_root.value);
+    filter->options_ = std::make_shared<const Options>(
+        Options{ignore::Environment::capture(), ignore::spelling_of(root, prefix)});
+    if (!real_root.error) {  // The scan reports a root that it cannot open.
+        filter->start_at(prefix, failures);
     }
     return filter;
 }
 
 // Comes down from the top of the work tree to the root, as a scan from there would.
-void Filter::start_at(const Path& root, std::vector<Failure>& failures) {
-    const auto real_root = platform::real_path(root.c_str());
-    if (real_root.error || !options_->git) {
-        return;  // The scan reports a root that it cannot open.
-    }
-    const Path prefix = as_prefix(real_root.value);
-    const auto [top, repository] = ignore::work_tree_around(prefix, *options_->git, failures);
+void Filter::start_at(const Path& real_root, std::vector<Failure>& failures) {
+    const auto [top, repository] =
+        ignore::work_tree_around(real_root, options_->environment, failures);
     const auto opened =
         platform::Directory().open(top.c_str(), platform::Follow::yes, platform::Purpose::resolve);
     if (opened.error) {
         return;
     }
     const ignore::Reader reader{opened.value, top, failures};
-    start_work_tree(reader, repository);
+    start_work_tree(reader, repository,
+                    options_->root == real_root ? top
+                                                : ignore::spelling_above(options_->root, top));
     Path above;
-    for (const PathView name : components(PathView(prefix).substr(top.size()))) {
-        add_layer(read_gitignore(reader, above));
-        const std::string bytes = ignore::to_bytes(name);
-        if (git_ignores({bytes, true})) {
+    for (const PathView directory : components(PathView(real_root).substr(top.size()))) {
+        Layer::add(git_files_, read_gitignore(reader, above), letter_case_);
+        const std::string bytes = ignore::to_bytes(directory);
+        const ignore::Name name(bytes);
+        if (git_ignores(name, true)) {
             root_is_ignored_ = true;
             break;
         }
-        directory_.append(bytes).push_back('/');
-        above = join(above, name);
+        Layer::descend(git_files_, name);
+        above = join(above, directory);
     }
-    root_length_ = directory_.size();
 }
 
 // No rule of an outer repository reaches into an inner one.
 void Filter::start_work_tree(const ignore::Reader& reader,
-                             const std::optional<ignore::Repository>& repository) {
-    if (!options_->git) {
-        return;
-    }
-    const ignore::Config config = ignore::load_config(reader, *options_->git, repository);
+                             const std::optional<ignore::Repository>& repository,
+                             const Path& spelling) {
+    const ignore::Config config =
+        ignore::load_config({reader, options_->environment, repository, spelling});
     letter_case_ = config.letter_case;
-    layers_ = nullptr;
+    git_files_ = nullptr;
     if (!config.excludes_file.empty()) {
-        add_layer(reader.read(config.excludes_file, Origin::user));
+        Layer::add(git_files_, reader.read(config.excludes_file, Origin::user), letter_case_);
     }
     if (repository) {
         const Path info = join(repository->common_directory, ascii_path("info"));
-        add_layer(reader.read(join(info, ascii_path("exclude")), Origin::repository));
-    }
-}
-
-void Filter::add_layer(std::string_view text) {
-    if (ignore::Rules rules(text, letter_case_); !rules.empty()) {
-        layers_ = std::make_shared<const Layer>(std::move(rules), directory_.size(), layers_);
+        Layer::add(git_files_, reader.read(join(info, ascii_path("exclude")), Origin::repository),
+                   letter_case_);
     }
 }
 
@@ -133,17 +166,22 @@ Filter::Pointer Filter::enter(const Pointer& outer, const platform::Directory& d
         return outer;
     }
     auto filter = std::make_shared<Filter>(*outer);
-    filter->directory_.resize(filter->root_length_);
-    filter->directory_ += ignore::to_slashed_bytes(relative);
-    if (filter->options_->git) {
+    if (!relative.empty()) {
+        ignore::NameBuffer buffer;
+        const PathView own_name = split(relative.substr(0, relative.size() - 1)).name;
+        const ignore::Name name(ignore::name_bytes(own_name, buffer));
+        Layer::descend(filter->exclude_, name);
+        Layer::descend(filter->git_files_, name);
+    }
+    if (filter->options_) {
         const ignore::Reader reader{directory, prefix, failures};
         if (!relative.empty() && may_hold(entries, ".git")) {
             if (const auto repository = ignore::repository_at(reader)) {
-                filter->start_work_tree(reader, repository);
+                filter->start_work_tree(reader, repository, join(filter->options_->root, relative));
             }
         }
         if (may_hold(entries, ".gitignore")) {
-            filter->add_layer(read_gitignore(reader));
+            Layer::add(filter->git_files_, read_gitignore(reader), filter->letter_case_);
         }
     }
     return filter;
@@ -151,27 +189,15 @@ Filter::Pointer Filter::enter(const Pointer& outer, const platform::Directory& d
 
 bool Filter::excludes(PathView /*relative*/, PathView name, bool is_directory) const {
     ignore::NameBuffer buffer;
-    const ignore::Candidate candidate(ignore::name_bytes(name, buffer), is_directory);
-    if (options_->git && (root_is_ignored_ || git_ignores(candidate))) {
-        return true;
-    }
-    const std::string_view from_root = std::string_view(directory_).substr(root_length_);
-    return options_->exclude.judge(from_root, candidate) == Verdict::excluded;
+    const ignore::Name entry(ignore::name_bytes(name, buffer));
+    return (options_ && (root_is_ignored_ || git_ignores(entry, is_directory))) ||
+           Layer::excludes(exclude_, entry, is_directory);
 }
 
-bool Filter::git_ignores(const ignore::Candidate& candidate) const {
-    if (letter_case_ == Case::ignored ? ignore::spells(candidate.name, ".git")
-                                      : candidate.name == ".git") {
-        return true;
-    }
-    for (const Layer* layer = layers_.get(); layer != nullptr; layer = layer->weaker.get()) {
-        const std::string_view below = std::string_view(directory_).substr(layer->directory_length);
-        if (const Verdict verdict = layer->rules.judge(below, candidate);
-            verdict != Verdict::undecided) {
-            return verdict == Verdict::excluded;
-        }
-    }
-    return false;
+bool Filter::git_ignores(const ignore::Name& name, bool is_directory) const {
+    const bool is_git =
+        letter_case_ == Case::ignored ? ignore::spells(name.text, ".git") : name.text == ".git";
+    return is_git || Layer::excludes(git_files_, name, is_directory);
 }
 
 }  // namespace briskfs

@@ -13,7 +13,7 @@ namespace briskfs {
 
 namespace ignore {
 enum class Case : bool;
-struct Candidate;
+struct Name;
 struct Reader;
 struct Repository;
 }  // namespace ignore
@@ -41,17 +41,16 @@ public:
 private:
     struct Options;
     struct Layer;
+    using Layers = std::shared_ptr<const Layer>;
 
-    void start_at(const Path& root, std::vector<Failure>& failures);
+    void start_at(const Path& real_root, std::vector<Failure>& failures);
     void start_work_tree(const ignore::Reader& reader,
-                         const std::optional<ignore::Repository>& repository);
-    void add_layer(std::string_view text);
-    [[nodiscard]] bool git_ignores(const ignore::Candidate& candidate) const;
+                         const std::optional<ignore::Repository>& repository, const Path& spelling);
+    [[nodiscard]] bool git_ignores(const ignore::Name& name, bool is_directory) const;
 
-    std::shared_ptr<const Options> options_;
-    std::shared_ptr<const Layer> layers_;  // The ignore files in force, strongest first.
-    std::string directory_;        // From the top of the outermost work tree. A "/" ends each name.
-    std::size_t root_length_ = 0;  // How much of directory_ leads to the root.
+    std::shared_ptr<const Options> options_;  // Null without `gitignore`.
+    Layers exclude_;
+    Layers git_files_;  // The ignore files in force, strongest first.
     ignore::Case letter_case_{};
     bool root_is_ignored_ = false;
 };

@@ -1,6 +1,8 @@
-// Both levels of matching, bytes against "*" and components against "**", go back only to the
-// latest wildcard when they fail. That is enough: whatever an earlier one could take, so can it.
+// A match that fails goes back only to the latest "*". That is enough: whatever an earlier one
+// could take, so can it.
 #include "core/ignore/glob.h"
+
+#include <span>
 
 #include "core/ignore/text.h"
 
@@ -80,55 +82,74 @@ std::optional<ByteSet> take_set(std::string_view& text, Case letter_case) {
     return std::nullopt;
 }
 
+// The length of the separator at the front of `text`, if there is one. It may be escaped.
+std::size_t separator_length(std::string_view text) {
+    return text.starts_with('/') ? 1 : text.starts_with("\\/") ? 2 : 0;
+}
+
 }  // namespace
 
-std::optional<Glob> Glob::compile(std::string_view pattern, Case letter_case) {
-    Glob glob;
-    glob.case_ = letter_case;
-    glob.tokens_.reserve(pattern.size());
-    while (!pattern.empty()) {
-        const auto byte = static_cast<unsigned char>(pattern.front());
-        pattern.remove_prefix(1);
-        if (byte == '*') {
-            const std::size_t more = std::min(pattern.find_first_not_of('*'), pattern.size());
-            pattern.remove_prefix(more);
-            glob.add_stars(more + 1, pattern);
-        } else if (byte == '?') {
-            glob.tokens_.push_back(any_byte);
-        } else if (byte == '[') {
-            const auto set = take_set(pattern, letter_case);
-            if (!set) {
-                return std::nullopt;
+std::optional<std::vector<Glob>> Glob::compile(std::string_view pattern, Case letter_case) {
+    std::vector<Glob> globs;
+    while (true) {
+        const std::size_t stars = std::min(pattern.find_first_not_of('*'), pattern.size());
+        const std::string_view rest = pattern.substr(stars);
+        if (stars > 1 && (rest.empty() || separator_length(rest) != 0)) {
+            globs.push_back(any_depth());
+            // Unless a plain "/" follows, the stars are also a "*": at least one component.
+            if (rest.starts_with('/')) {
+                pattern = rest.substr(1);
+                continue;
             }
-            glob.tokens_.push_back(first_set + static_cast<Token>(glob.sets_.size()));
-            glob.sets_.push_back(*set);
-        } else if (byte == '\\') {
-            if (pattern.empty()) {
-                return std::nullopt;
-            }
-            // Git does not fold an escaped letter.
-            glob.tokens_.push_back(static_cast<unsigned char>(pattern.front()));
-            pattern.remove_prefix(1);
-        } else {
-            glob.tokens_.push_back(letter_case == Case::ignored ? lower(byte) : byte);
         }
+        Glob glob(letter_case);
+        if (!glob.take_component(pattern)) {
+            return std::nullopt;
+        }
+        globs.push_back(std::move(glob));
+        if (pattern.empty()) {
+            return globs;
+        }
+        pattern.remove_prefix(separator_length(pattern));
     }
-    const auto slash = std::find(glob.tokens_.rbegin(), glob.tokens_.rend(), Token{'/'});
-    glob.name_start_ = static_cast<std::uint32_t>(glob.tokens_.rend() - slash);
+}
+
+Glob Glob::any_depth() {
+    Glob glob(Case::exact);
+    glob.spans_directories_ = true;
     return glob;
 }
 
-void Glob::add_stars(std::size_t count, std::string_view rest) {
-    const bool starts_component = count > 1 && (tokens_.empty() || tokens_.back() == '/');
-    if (starts_component && rest.starts_with('/')) {
-        tokens_.push_back(any_depth);
-        return;
+// Takes all up to the next separator from the front of `pattern`. False if that is malformed.
+bool Glob::take_component(std::string_view& pattern) {
+    tokens_.reserve(std::min(pattern.find('/'), pattern.size()));
+    while (!pattern.empty() && separator_length(pattern) == 0) {
+        const auto byte = static_cast<unsigned char>(pattern.front());
+        pattern.remove_prefix(1);
+        if (byte == '*') {
+            pattern.remove_prefix(std::min(pattern.find_first_not_of('*'), pattern.size()));
+            tokens_.push_back(any_run);
+        } else if (byte == '?') {
+            tokens_.push_back(any_byte);
+        } else if (byte == '[') {
+            const auto set = take_set(pattern, case_);
+            if (!set) {
+                return false;
+            }
+            tokens_.push_back(first_set + static_cast<Token>(sets_.size()));
+            sets_.push_back(*set);
+        } else if (byte == '\\') {
+            if (pattern.empty()) {
+                return false;
+            }
+            // Git does not fold an escaped letter.
+            tokens_.push_back(static_cast<unsigned char>(pattern.front()));
+            pattern.remove_prefix(1);
+        } else {
+            tokens_.push_back(case_ == Case::ignored ? lower(byte) : byte);
+        }
     }
-    if (starts_component && (rest.empty() || rest.starts_with("\\/"))) {  // At least one component.
-        tokens_.push_back(any_depth);
-        tokens_.push_back('/');
-    }
-    tokens_.push_back(any_run);
+    return true;
 }
 
 inline bool Glob::accepts(Token token, char byte) const {
@@ -138,7 +159,8 @@ inline bool Glob::accepts(Token token, char byte) const {
                               : token == value || token == any_byte;
 }
 
-bool Glob::matches_component(std::span<const Token> tokens, std::string_view name) const {
+bool Glob::matches(std::string_view name) const {
+    std::span<const Token> tokens = tokens_;
     // What follows the last star has a fixed length, so it needs no search.
     for (; !tokens.empty() && tokens.back() != any_run; name.remove_suffix(1)) {
         if (name.empty() || !accepts(tokens.back(), name.back())) {
@@ -168,50 +190,9 @@ bool Glob::matches_component(std::span<const Token> tokens, std::string_view nam
     return true;
 }
 
-bool Glob::matches_name(std::string_view name) const {
-    return matches_component(std::span(tokens_).subspan(name_start_), name);
-}
-
-bool Glob::matches_directory(std::string_view directory) const {
-    std::span<const Token> tokens = std::span(tokens_).first(name_start_);
-    std::span<const Token> retry_tokens;
-    std::string_view retry_directory;
-    while (!tokens.empty() || !directory.empty()) {
-        if (!tokens.empty() && tokens.front() == any_depth) {
-            tokens = retry_tokens = tokens.subspan(2);
-            retry_directory = directory;
-            if (tokens.empty()) {
-                return true;
-            }
-            continue;
-        }
-        if (directory.empty()) {
-            return false;
-        }
-        const auto length =
-            static_cast<std::size_t>(std::ranges::find(tokens, Token{'/'}) - tokens.begin());
-        if (!tokens.empty() &&
-            matches_component(tokens.first(length), take_until(directory, '/'))) {
-            tokens = tokens.subspan(length + 1);
-        } else if (!retry_tokens.empty()) {
-            take_until(retry_directory, '/');
-            tokens = retry_tokens;
-            directory = retry_directory;
-        } else {
-            return false;
-        }
-    }
-    return true;
-}
-
-bool Glob::matches(std::string_view path) const {
-    const std::size_t name_start = path.rfind('/') + 1;
-    return matches_name(path.substr(name_start)) && matches_directory(path.substr(0, name_start));
-}
-
-std::vector<std::string> Glob::name_literals() const {
+std::vector<std::string> Glob::literals() const {
     std::vector<std::string> literals(1);
-    for (const Token token : std::span(tokens_).subspan(name_start_)) {
+    for (const Token token : tokens_) {
         if (token < any_byte) {
             literals.back().push_back(static_cast<char>(token));
         } else {
@@ -219,6 +200,15 @@ std::vector<std::string> Glob::name_literals() const {
         }
     }
     return literals;
+}
+
+std::size_t Glob::hash() const {
+    std::size_t value = 0;
+    for (const Token token : tokens_) {
+        value = (value * 16777619U) +
+                (token >= first_set ? std::hash<ByteSet>{}(sets_[token - first_set]) : token);
+    }
+    return value;
 }
 
 }  // namespace briskfs::ignore

@@ -1,10 +1,10 @@
-// Git's wildcard patterns, matched without recursion in time pattern length × path length.
+// Git's wildcard patterns, one path component at a time. A match needs no recursion, and takes at
+// most the pattern's length times the name's.
 #pragma once
 
 #include <bitset>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,36 +15,37 @@ enum class Case : bool { exact, ignored };
 
 class Glob {
 public:
-    // A pattern for a whole path. Empty if it is malformed: to git, such a one matches nothing.
-    static std::optional<Glob> compile(std::string_view pattern, Case letter_case);
+    // One for each component of `pattern`. None if it is malformed: to git, it matches nothing.
+    static std::optional<std::vector<Glob>> compile(std::string_view pattern, Case letter_case);
 
-    // The pattern's last component, and all those before it. In `directory`, a "/" follows each
-    // name.
-    [[nodiscard]] bool matches_name(std::string_view name) const;
-    [[nodiscard]] bool matches_directory(std::string_view directory) const;
+    // A "**", which stands for zero or more whole components. It is never the last of a pattern.
+    static Glob any_depth();
+    [[nodiscard]] bool is_any_depth() const { return spans_directories_; }
 
-    [[nodiscard]] bool matches(std::string_view path) const;
+    [[nodiscard]] bool matches(std::string_view name) const;
 
-    // The runs of plain bytes in the last component, split at each wildcard. So there is one for a
-    // literal name, and the first is empty if the component starts with a wildcard.
-    [[nodiscard]] std::vector<std::string> name_literals() const;
+    // The runs of plain bytes, split at each wildcard. So there is one for a literal name, and the
+    // first is empty if the glob starts with a wildcard.
+    [[nodiscard]] std::vector<std::string> literals() const;
+
+    bool operator==(const Glob&) const = default;
+    [[nodiscard]] std::size_t hash() const;
 
 private:
     using Token = std::uint32_t;  // A byte, or one of these:
     static constexpr Token any_byte = 256;
     static constexpr Token any_run = 257;
-    static constexpr Token any_depth = 258;  // Zero or more whole components. A "/" follows it.
-    static constexpr Token first_set = 259;  // Plus an index into sets_.
+    static constexpr Token first_set = 258;  // Plus an index into sets_.
 
-    void add_stars(std::size_t count, std::string_view rest);
+    explicit Glob(Case letter_case) : case_(letter_case) {}
+
+    [[nodiscard]] bool take_component(std::string_view& pattern);
     [[nodiscard]] bool accepts(Token token, char byte) const;
-    [[nodiscard]] bool matches_component(std::span<const Token> tokens,
-                                         std::string_view name) const;
 
     std::vector<Token> tokens_;
     std::vector<std::bitset<256>> sets_;
-    std::uint32_t name_start_ = 0;  // Where the last component starts in tokens_.
-    Case case_ = Case::exact;
+    Case case_;
+    bool spans_directories_ = false;
 };
 
 }  // namespace briskfs::ignore

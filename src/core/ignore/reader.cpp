@@ -17,6 +17,15 @@ bool means_absent(platform::Error error, Origin origin) {
 }  // namespace
 
 std::string Reader::read(const Path& path, Origin origin) const {
+    std::string text = read_start(path, origin, largest_file + 1);
+    if (text.size() > largest_file) {
+        reject(path, Failure::Kind::rules_too_large);
+        return {};
+    }
+    return text;
+}
+
+std::string Reader::read_start(const Path& path, Origin origin, std::size_t length) const {
     const auto give_up = [&](platform::Error error) {
         if (error && !means_absent(error, origin)) {
             failures.push_back({error, full_path(path)});
@@ -35,18 +44,18 @@ std::string Reader::read(const Path& path, Origin origin) const {
     }
     std::string text;
     std::array<char, 8192> buffer;
-    while (text.size() <= largest_file) {
-        const auto count = file.value.read(buffer.data(), buffer.size());
+    while (text.size() < length) {
+        const auto count =
+            file.value.read(buffer.data(), std::min(buffer.size(), length - text.size()));
         if (count.error) {
             return give_up(count.error);
         }
         if (count.value == 0) {
-            return text;
+            break;
         }
         text.append(buffer.data(), count.value);
     }
-    reject(path, Failure::Kind::rules_too_large);
-    return {};
+    return text;
 }
 
 platform::Type Reader::type_of(const Path& path) const {

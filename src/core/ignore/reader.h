@@ -26,6 +26,9 @@ struct Reader {
     // Empty if there is no regular file at `path`, or after a failure.
     [[nodiscard]] std::string read(const Path& path, Origin origin) const;
 
+    // The same, but only the first `length` bytes, of a file of any size.
+    [[nodiscard]] std::string read_start(const Path& path, Origin origin, std::size_t length) const;
+
     // Follows links. Unknown if there is nothing to see.
     [[nodiscard]] platform::Type type_of(const Path& path) const;
 

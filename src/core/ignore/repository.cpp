@@ -1,5 +1,6 @@
 #include "core/ignore/repository.h"
 
+#include "core/ignore/reftable.h"
 #include "core/ignore/text.h"
 
 namespace briskfs::ignore {
@@ -60,9 +61,16 @@ std::optional<Repository> repository_at(const Reader& reader) {
         reader.type_of(join(common, ascii_path("refs"))) != Type::directory) {
         return std::nullopt;
     }
-    constexpr std::string_view branches = "refs/heads/";
-    return Repository{git, common,
-                      head->starts_with(branches) ? head->substr(branches.size()) : ""};
+    return Repository{git, common, *head};
+}
+
+std::string current_branch(const Reader& reader, const Repository& repository) {
+    // With reftables, the file is only there so that older programs recognise a repository.
+    const std::string head = repository.head == "refs/heads/.invalid"
+                                 ? head_in_reftables(reader, repository.git_directory)
+                                 : repository.head;
+    std::string_view branch = head;
+    return std::string(take_prefix(branch, "refs/heads/") ? branch : std::string_view());
 }
 
 WorkTree work_tree_around(const Path& prefix, const Environment& environment,

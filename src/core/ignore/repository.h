@@ -12,11 +12,14 @@ namespace briskfs::ignore {
 struct Repository {
     Path git_directory;     // Holds HEAD.
     Path common_directory;  // Holds config and info/exclude. Linked work trees share it.
-    std::string branch;     // Empty if HEAD is detached.
+    std::string head;       // The ref that the file HEAD names. Empty if it is detached.
 };
 
 // The repository whose work tree starts at the reader's directory, if its .git is a valid one.
 std::optional<Repository> repository_at(const Reader& reader);
+
+// Empty if HEAD is detached.
+std::string current_branch(const Reader& reader, const Repository& repository);
 
 struct WorkTree {
     Path top;  // A leading part of the prefix that was asked about.

@@ -35,6 +35,13 @@ inline std::string_view take_until(std::string_view& text, char delimiter) {
     return piece;
 }
 
+// Removes `prefix` from the front of `text`, if it is there.
+inline bool take_prefix(std::string_view& text, std::string_view prefix) {
+    const bool found = text.starts_with(prefix);
+    text.remove_prefix(found ? prefix.size() : 0);
+    return found;
+}
+
 std::string to_bytes(PathView text);
 std::string to_slashed_bytes(PathView path);  // With "/" for every separator.
 Path to_path(std::string_view bytes);
