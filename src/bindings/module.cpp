@@ -11,6 +11,7 @@
 #include "bindings/capi/paths.h"
 #include "bindings/capi/pybind.h"
 #include "bindings/capi/stat_result.h"
+#include "bindings/shims/descriptor_shims.h"
 #include "bindings/shims/entry_methods.h"
 #include "bindings/shims/raw_open.h"
 #include "bindings/shims/shim.h"
@@ -21,6 +22,7 @@
 #include "core/patch/overwriting.h"
 #include "core/patch/read_ahead.h"
 #include "core/patch/unlisted_stats.h"
+#include "core/patch/write_behind.h"
 
 namespace briskfs::python {
 
@@ -100,6 +102,14 @@ void bind_controls(py::module_& module) {
     module.def("distrust_open_files", [] { Deferral::instance().distrust_open_files(); });
     module.def("allow_deferral", [](bool is_allowed) { Deferral::instance().allow(is_allowed); });
     module.def("force_deferral", [](bool is_forced) { Deferral::instance().force(is_forced); });
+    module.def("finish_closes", finish_closes);
+    module.def("defer", [](bool takes_descriptors, bool writes_behind) {
+        if (writes_behind != Deferral::instance().writes_behind() || !takes_descriptors) {
+            write_behind::forget_successes();
+        }
+        are_descriptors_taken = takes_descriptors;
+        Deferral::instance().write_behind(writes_behind);
+    });
     module.def("prolong_read_ahead", [] { read_ahead_life = 600s; });
     module.def("begin_exit", [] {
         Deferral::instance().allow(false);

@@ -173,6 +173,7 @@ struct Facts {
     std::int64_t size = 0;
     Time modified{};
     Time changed{};
+    std::uint32_t links = 0;  // As last known. Zero on Windows.
 };
 
 enum class Follow : bool { no, yes };
@@ -372,9 +373,19 @@ private:
     std::uint32_t claim_ = 0;
 };
 
-// open(2) as io.FileIO calls it, for a descriptor that Python will own. A signal makes it fail
-// with `Cause::interrupted`. Not for Windows.
-Result<int> open_descriptor(const Char* path, int flags);
+// ---- As Python makes them. These fail on Windows ----
+
+// open(2), for a descriptor that Python will own. A signal makes it fail with `Cause::interrupted`.
+Result<int> open_descriptor(const Char* path, int flags,
+                            std::uint32_t creation_mode = usual_creation_mode);
+[[nodiscard]] Error set_mode(const Char* path, std::uint32_t mode);
+[[nodiscard]] Error set_owner(const Char* path, Owner owner);
+
+// Whether the process may add names to `directory`, and remove them.
+bool may_change_entries(const Char* directory);
+std::uint32_t effective_user();
+
+// ---- Descriptors ----
 
 Result<Facts> examine(int descriptor, Detail detail);
 

@@ -16,9 +16,10 @@ import briskfs
 
 MODULES = ["test_os", "test_shutil", "test_glob", "test_pathlib", "test_io", "test_file"]
 TREE_MODULES = ["test_tarfile", "test_zipfile", "test_tempfile"]  # Slow, so in one mode only.
+WRITER_MODULES = ["test_tempfile", "test_py_compile", "test_posixpath", "test_zipimport"]
 
-# The last two are patched before the import too.
-MODES = ["before", "after", "deferral", "stat_cache"]
+# The last three are patched before the import too.
+MODES = ["before", "after", "deferral", "write_behind", "stat_cache"]
 
 # Patterns of test ids, each with its reason. The runner fails any other test that opens a socket.
 EXCLUDED = {
@@ -40,7 +41,9 @@ pytestmark = [
 
 
 def modules_for(mode):
-    return MODULES + (TREE_MODULES if mode in ("after", "unpatched") else [])
+    trees = TREE_MODULES if mode in ("after", "unpatched") else []
+    writers = WRITER_MODULES if mode in ("write_behind", "unpatched") else []
+    return list(dict.fromkeys(MODULES + trees + writers))
 
 
 class Run:

@@ -28,10 +28,10 @@ def seeded(examples):
 
 
 @contextlib.contextmanager
-def patched(*, deferral=False, stat_cache=False):
+def patched(*, deferral=False, **options):
     briskfs._core.force_deferral(deferral)
     try:
-        with briskfs.patch(stat_cache=stat_cache) as patch:
+        with briskfs.patch(**options) as patch:
             yield patch
     finally:
         briskfs._core.force_deferral(False)
@@ -52,7 +52,13 @@ def compare(parent, steps, **options):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"deferral": True}, {"stat_cache": True}, {"deferral": True, "stat_cache": True}],
+    [
+        {},
+        {"deferral": True},
+        {"stat_cache": True},
+        {"deferral": True, "stat_cache": True},
+        {"deferral": True, "write_behind": True},
+    ],
     ids=lambda options: "+".join(options) or "plain",
 )
 def test_a_patch_changes_no_result_error_or_file(tmp_path, options):

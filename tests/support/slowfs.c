@@ -10,6 +10,7 @@
 // same_inode gives every file inode N, or 0 if N is 1, as WebDAV and some cloud drives do.
 // shared mounts it without a block device, as sshfs and rclone do.
 // Closing a written file whose name contains "fail-close" reports ENOSPC, as NFS does.
+// So does a chmod of a file with "fail-chmod" in its name, and a rename to "fail-rename".
 // COUNTERS is a file in which it keeps a Counters struct up to date.
 // It speaks the kernel's protocol itself, so it builds with a C compiler alone. It needs root,
 // and ends when MOUNTPOINT is unmounted. It holds a descriptor for each file that the kernel
@@ -181,6 +182,16 @@ static ssize_t open_reply(int directory, const char* path, uint32_t flags, mode_
 }
 
 // Runs inside close(). Only a close after a write is slow.
+static int is_named(const Node* node, const char* word) {
+    char path[PATH], target[PATH] = "";
+    return readlink(path_of(node, path), target, PATH - 1) > 0 && strstr(target, word);
+}
+
+static ssize_t no_space(void) {
+    errno = ENOSPC;
+    return -1;
+}
+
 static ssize_t flush_file(const Node* node, File* file) {
     if (!atomic_exchange(&file->written, 0)) {
         return 0;
@@ -189,11 +200,9 @@ static ssize_t flush_file(const Node* node, File* file) {
     if (stamp_close) {
         futimens(file->fd, NULL);
     }
-    char path[PATH], target[PATH] = "";
-    int fails = readlink(path_of(node, path), target, PATH - 1) > 0 && strstr(target, "fail-close");
+    int fails = is_named(node, "fail-close");
     counters->written_closes++;
-    errno = ENOSPC;
-    return fails ? -1 : 0;
+    return fails ? no_space() : 0;
 }
 
 static struct timespec new_time(uint32_t set, uint32_t now, uint64_t sec, uint32_t nsec) {
@@ -203,6 +212,9 @@ static struct timespec new_time(uint32_t set, uint32_t now, uint64_t sec, uint32
 static ssize_t set_attributes(const Node* node, const struct fuse_setattr_in* in, void* out) {
     char path[PATH];
     path_of(node, path);
+    if (in->valid & FATTR_MODE && is_named(node, "fail-chmod")) {
+        return no_space();
+    }
     if (in->valid & FATTR_MODE && chmod(path, in->mode)) {
         return -1;
     }
@@ -303,7 +315,8 @@ static ssize_t handle(const struct fuse_in_header* header, void* in, void* out) 
     case FUSE_RENAME: {
         struct fuse_rename_in* move = in;
         const char *from = (char*)(move + 1), *to = from + strlen(from) + 1;
-        return renameat(node->fd, from, node_of(move->newdir)->fd, to);
+        return strstr(to, "fail-rename") ? no_space()
+                                         : renameat(node->fd, from, node_of(move->newdir)->fd, to);
     }
     case FUSE_RENAME2: {
         struct fuse_rename2_in* move = in;

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     Function = Callable[..., Any]
 
 # What this process, or a child that it waited for, has done is seen as soon as these return.
-_CHANGING = ("mkfifo", "mknod", "system", "wait", "wait3", "wait4", "waitid", "waitpid")
+_CHANGING = ("system", "wait", "wait3", "wait4", "waitid", "waitpid")
+
+# These are too rare to be worth waiting for one file alone.
+_FINISHING = ("mkfifo", "mknod", "sync")
 
 # These close descriptors by number, or change what a kept handle or a path is good for.
 _RELEASING = (
@@ -27,7 +30,19 @@ _RELEASING = (
 _ALTERING = ("set_inheritable", "set_blocking")
 
 # These fail when the process is out of descriptors, which the shims may be the cause of.
-_OPENING = ("open", "pipe", "pipe2", "dup")
+_OPENING = ("pipe", "pipe2", "dup")
+
+# These look at a file, and must find what write-behind has queued for it done.
+_LOOKING = ("access", "readlink", "fstat", "fsync", "fdatasync", "statvfs", "pathconf")
+
+_QUEUED = {
+    "mkdir": "mkdir",
+    "chmod": "chmod",
+    "chown": "chown",
+    "utime": "utime",
+    "rename": "rename",
+    "replace": "rename",
+}
 
 
 def _around(original: Function, before: Callable[[], object] | None) -> Function:
@@ -59,12 +74,21 @@ def _exit_now(status: int) -> None:
         native_os._exit(status or int(_core.has_lost_data()))
 
 
+def present(names: tuple[str, ...]) -> list[Function]:
+    return [getattr(native_os, name) for name in names if hasattr(native_os, name)]
+
+
+def queued_calls() -> list[tuple[Function, str]]:
+    """Each function that write-behind may queue or answer, with the name of its native shim."""
+    return [(original, _QUEUED[name]) for name in _QUEUED for original in present((name,))]
+
+
 def guards() -> Iterator[tuple[Function, Function | str]]:
     """Each function that needs a guard here, with its guard or the name of a native one."""
-
-    def present(names: tuple[str, ...]) -> list[Function]:
-        return [getattr(native_os, name) for name in names if hasattr(native_os, name)]
-
+    for original in present(_FINISHING):
+        yield original, _around(original, _core.finish_closes)
+    for original in present(_LOOKING):
+        yield original, "looks"
     for original in present(_CHANGING):
         yield original, _around(original, None)
     for original in present(_RELEASING):
@@ -75,6 +99,7 @@ def guards() -> Iterator[tuple[Function, Function | str]]:
         yield original, _around(original, _exit.settle_all)
     for original in present(_OPENING):
         yield original, "needs_descriptor"
+    yield native_os.open, "os_open"
     yield native_os.close, "close"
     yield native_os.dup2, _dup2
     yield native_os._exit, _exit_now

@@ -7,10 +7,10 @@ import _thread
 import os
 
 from briskfs import _core
+from briskfs._shims import importing, walking
 from briskfs._shims import trees as tree_shims
-from briskfs._shims import walking
 from briskfs._shims.dropins import native_os
-from briskfs._shims.guards import guards
+from briskfs._shims.guards import guards, queued_calls
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ def _make_parts() -> dict[str, list[tuple[Any, Any]]]:
         "scandir": [*shims((native_os.scandir, "scandir")), (real_walk, walk)],
         "open": shims((real_open, "open")),
         "stat_cache": shims((native_os.listdir, "listdir")),
+        "write_behind": shims(*queued_calls()),
     }
 
 
@@ -58,6 +59,11 @@ def _share_entry_methods() -> list[tuple[Any, Any]]:
     ]
 
 
+def _finish_queue() -> None:
+    _core.distrust_open_files()
+    _core.finish_closes()
+
+
 def _update() -> None:
     """Makes what is installed match the active patches."""
     swaps = []
@@ -65,6 +71,11 @@ def _update() -> None:
         _parts.update(_make_parts())
         swaps = _share_entry_methods()
     wanted = {part for patch in _active for part in patch._wanted}
+    # Before the barriers go, or relax, they must have nothing left to wait for.
+    if not wanted >= _installed & {"open", "write_behind"}:
+        _finish_queue()
+    _core.defer("open" in wanted, "write_behind" in wanted)
+    importing.switch("open" in wanted)
     # First, so that the imports of the tree workers do not count as a habit of the program.
     swaps += tree_shims.switch("trees" in wanted)
     reads_ahead = all(patch._reads_ahead for patch in _active)
@@ -147,6 +158,10 @@ def patch(
     is built on it from what was read ahead. `trees` puts `shutil.copytree`, `shutil.rmtree` and
     the `extractall` of tarfile and zipfile on threads. Patches nest.
 
+    `write_behind` is for a directory that nobody else uses meanwhile, on any mount. The close of a
+    written file, and the chmod, chown, utime and rename after it, then run on threads. The program
+    sees its changes at once, and others see them by `drain()` or exit.
+
         with briskfs.patch():
             shutil.copytree("src", "backup")
     """
@@ -159,6 +174,7 @@ def patch(
         "open": open,
         "stat_cache": stat_cache,
         "trees": trees,
+        "write_behind": write_behind,
     }
     new._wanted = {part for part, is_asked in asked.items() if is_asked}
     new._reads_ahead = bool(read_ahead)

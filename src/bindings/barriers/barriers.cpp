@@ -2,11 +2,11 @@
 
 #include <fcntl.h>
 
-#include <cmath>
-
+#include "bindings/barriers/behind.h"
 #include "bindings/barriers/pending.h"
 #include "bindings/barriers/warming.h"
 #include "bindings/capi/paths.h"
+#include "bindings/capi/times.h"
 #include "core/patch/changes.h"
 #include "core/patch/deferral.h"
 #include "core/patch/read_ahead.h"
@@ -37,17 +37,13 @@ void on_open(Event event) {
     const bool is_stdio_write = flags == 0 && PyUnicode_Check(event[1]) &&
                                 PyUnicode_GET_LENGTH(event[1]) > 0 &&
                                 PyUnicode_READ_CHAR(event[1], 0) != 'r';
-    const bool is_new = (flags & O_CREAT) != 0 && (flags & O_EXCL) != 0;
-    if (!std::exchange(is_open_waived, false) && !is_new && deferral().concerns_opens() &&
+    if (!std::exchange(is_open_waived, false) && deferral().concerns_opens() &&
         !PyLong_Check(event[0])) {
         // The event of os.open, which has no mode, leaves out dir_fd.
         if (event[1] == Py_None && !platform::is_absolute(to_path(event[0]))) {
             finish_closes();
         }
-        if (const auto facts = identify(event[0], Follow::yes)) {
-            drain_file(facts->id,
-                       (flags & O_TRUNC) != 0 ? Report::before_discarding : Report::in_passing);
-        }
+        before_open(event[0], flags);
     }
     if (is_stdio_write || (flags & (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)) != 0) {
         if (is_plain_path(event[0])) {
@@ -62,19 +58,42 @@ void on_open(Event event) {
     warm_after_open(event[0]);
 }
 
+void note_removal(PyObject* path) {
+    if (deferral().writes_behind() || deferral().is_behind()) {
+        changes::note_removal(split(to_path(path)).name);
+    }
+}
+
 void on_rename(Event event) {
     avoid_sharing_violation();
+    note_removal(event[0]);
+    note_removal(event[1]);
+    finish_earlier_writes();
     drain_path(Report::before_publishing, event[0], Follow::no, event[2]);
     drain_path(Report::before_discarding, event[1], Follow::no, event[3]);
 }
 
 void on_link(Event event) {
+    finish_earlier_writes();
+    await_name(event[1], event[3], LastName::is_new);
     drain_path(Report::before_publishing, event[0], Follow::yes, event[2]);
 }
 void on_remove(Event event) {
     avoid_sharing_violation();
+    note_removal(event[0]);
     drain_path(Report::before_discarding, event[0], Follow::no, event[1]);
 }
+void on_rmdir(Event event) {
+    on_remove(event);
+    if (const auto facts =
+            deferral().writes_behind() ? identify(event[0], Follow::no, event[1]) : std::nullopt) {
+        write_behind::note_unseen_entries(facts->id, false);
+    }
+}
+void on_mkdir(Event event) { await_name(event[0], event[2], LastName::is_new); }
+void on_symlink(Event event) { await_name(event[1], event[2], LastName::is_new); }
+void on_look(Event event) { await_file(event[0]); }
+void on_bind(Event event) { await_name(event[1], Py_None, LastName::is_new); }
 void on_truncate(Event event) { drain_path(Report::in_passing, event[0], Follow::yes); }
 void on_process(Event /*event*/) { prepare_for_child(); }
 void on_exec(Event /*event*/) {
@@ -96,7 +115,15 @@ void on_limit(Event /*event*/) { release_descriptors(); }
 
 void on_listing(Event event) {
     close_held_files();
+    await_listing(event[0]);
     warm_after_listing(event[0]);
+}
+
+void on_scandir(Event event) {
+    if (!std::exchange(is_open_waived, false)) {
+        await_unseen_listing(event[0]);
+    }
+    on_listing(event);
 }
 
 // Win32 opens a file itself, perhaps sharing it with no writer.
@@ -110,19 +137,41 @@ void on_native_copy(Event event) {
     drain_path(Report::before_discarding, event[1], Follow::yes);
 }
 
-// The event names a file only when that is an extension module.
-void on_import(Event event) {
-    if (event[1] != Py_None) {
-        close_held_files();
+// A library can load others, by names that nobody here knows.
+void on_library(Event event) {
+    if constexpr (platform::is_windows) {
+        on_native_open(event);
+    } else if (deferral().closer().has_follow_ups()) {
+        finish_closes();
     }
 }
 
-void on_lock(Event event) {
+// The event names a file only when that is an extension module.
+void on_import(Event event) {
+    if (event[1] != Py_None) {
+        on_library(Event{Ref(PyTuple_Pack(1, event[1])).get()});
+    }
+}
+
+void before_lock(PyObject* file, LockedFiles::Kind kind) {
     stop_warming();
-    const int descriptor = to_descriptor(event[0]);
-    if (const auto facts = identify(event[0], Follow::yes)) {
-        without_gil([&] { deferral().note_lock(facts->id, descriptor, {}); });
+    const int descriptor = to_descriptor(file);
+    if (const auto facts = identify(file, Follow::yes)) {
+        without_gil([&] { deferral().note_lock(facts->id, descriptor, {}, kind); });
         drain_file(facts->id, Report::in_passing);
+    }
+}
+
+void on_lock(Event event) { before_lock(event[0], LockedFiles::Kind::other); }
+
+// Django locks each file that it writes, and unlocks it before the close.
+void on_flock(Event event) {
+    constexpr int unlock = 8;  // LOCK_UN
+    if (to_descriptor(event[1]) != unlock) {
+        before_lock(event[0], LockedFiles::Kind::flock);
+    } else if (const auto facts = identify(event[0], Follow::yes)) {
+        const int descriptor = to_descriptor(event[0]);
+        without_gil([&] { deferral().note_unlock(facts->id, descriptor); });
     }
 }
 
@@ -137,46 +186,35 @@ void on_database(Event event) {
     drain_path(Report::in_passing, event[0], Follow::yes);
 }
 
-void on_chdir(Event /*event*/) {
-    keep_paths_working();
+void on_chdir(Event event) {
+    await_name(event[0]);
+    if (deferral().closer().is_keeping_times()) {
+        finish_closes();
+    }
     if (warmer().is_enabled()) {
         without_gil([] { warmer().forget(); });
     }
 }
 
-void on_permissions(Event event) {
-    if (deferral().closer().is_keeping_times()) {
-        const auto facts = identify(event[0], Follow::yes);
+void before_permissions(PyObject* path, PyObject* base) {
+    if (deferral().closer().is_keeping_times() || deferral().is_behind()) {
+        const auto facts = identify(path, Follow::yes, base);
         if (!facts || platform::type_of(facts->mode) != Type::regular) {
-            finish_closes();
+            keep_paths_working();
         }
+        await_file(path, base);
     }
 }
 
-// One of os.utime's `ns`, or of its `times`, which it rounds down.
-std::optional<platform::Time> to_time(PyObject* value, bool is_nanoseconds) {
-    constexpr long long billion = 1'000'000'000;
-    if (PyFloat_CheckExact(value) && !is_nanoseconds && PyFloat_AS_DOUBLE(value) >= 0 &&
-        PyFloat_AS_DOUBLE(value) < 1e15) {
-        double whole = 0;
-        const double fraction = std::floor(std::modf(PyFloat_AS_DOUBLE(value), &whole) * 1e9);
-        return platform::Time{static_cast<std::int64_t>(whole),
-                              static_cast<std::int64_t>(fraction)};
-    }
-    int overflow = 0;
-    const long long number =
-        PyLong_Check(value) ? PyLong_AsLongLongAndOverflow(value, &overflow) : -1;
-    if (number < 0) {
-        return std::nullopt;
-    }
-    return is_nanoseconds ? platform::Time{number / billion, number % billion}
-                          : platform::Time{number, 0};
-}
+void on_chmod(Event event) { before_permissions(event[0], event[2]); }
+void on_chown(Event event) { before_permissions(event[0], event[3]); }
+void on_attribute(Event event) { before_permissions(event[0], Py_None); }
 
 void on_utime(Event event) {
     if (!deferral().concerns_opens()) {
         return;
     }
+    await_file(event[0], event[3]);
     const auto facts = identify(event[0], Follow::no, event[3]);
     if (facts && platform::type_of(facts->mode) == Type::symlink) {
         finish_closes();
@@ -184,15 +222,10 @@ void on_utime(Event event) {
     if (!facts || platform::type_of(facts->mode) != Type::regular) {
         return;
     }
-    const bool is_nanoseconds = event[2] != Py_None;
-    PyObject* pair = event[is_nanoseconds ? 2 : 1];
     std::optional<Closer::Times> times;
-    if (PyTuple_Check(pair) && to_descriptor(event[3]) < 0 && !PyLong_Check(event[0])) {
-        const auto accessed = to_time(Event{pair}[0], is_nanoseconds);
-        const auto modified = to_time(Event{pair}[1], is_nanoseconds);
-        if (accessed && modified) {
-            times = {to_path(event[0]), *accessed, *modified};
-        }
+    if (const auto pair = to_times(event[1], event[2]);
+        pair && to_descriptor(event[3]) < 0 && !PyLong_Check(event[0])) {
+        times = {to_path(event[0]), pair->first, pair->second};
     }
     if (!deferral().keep_times(*facts, times)) {
         finish_file(facts->id);
@@ -217,18 +250,20 @@ constexpr std::array barriers{
     Barrier{"os.rename", on_rename, Effect::upheaval},
     Barrier{"os.link", on_link, Effect::change},
     Barrier{"os.remove", on_remove, Effect::upheaval},
-    Barrier{"os.rmdir", on_remove, Effect::upheaval},
+    Barrier{"os.rmdir", on_rmdir, Effect::upheaval},
     Barrier{"os.truncate", on_truncate, Effect::change},
     Barrier{"os.utime", on_utime, Effect::change},
-    Barrier{"os.chmod", on_permissions, Effect::change},
-    Barrier{"os.chown", on_permissions, Effect::change},
+    Barrier{"os.chmod", on_chmod, Effect::change},
+    Barrier{"os.chown", on_chown, Effect::change},
     Barrier{"os.chdir", on_chdir, Effect::change},
-    Barrier{"os.mkdir", nullptr, Effect::change},
-    Barrier{"os.symlink", nullptr, Effect::change},
-    Barrier{"os.chflags", nullptr, Effect::change},
-    Barrier{"os.setxattr", nullptr, Effect::change},
-    Barrier{"os.removexattr", nullptr, Effect::change},
-    Barrier{"socket.bind", nullptr, Effect::change},
+    Barrier{"os.mkdir", on_mkdir, Effect::change},
+    Barrier{"os.symlink", on_symlink, Effect::change},
+    Barrier{"os.chflags", on_attribute, Effect::change},
+    Barrier{"os.setxattr", on_attribute, Effect::change},
+    Barrier{"os.removexattr", on_attribute, Effect::change},
+    Barrier{"os.getxattr", on_look, Effect::none},
+    Barrier{"os.listxattr", on_look, Effect::none},
+    Barrier{"socket.bind", on_bind, Effect::change},
     // These catch the OSError of a rename or a remove, which would swallow a failed close.
     Barrier{"shutil.move", on_rename, Effect::none},
     Barrier{"shutil.rmtree", on_remove, Effect::none},
@@ -244,12 +279,12 @@ constexpr std::array barriers{
     Barrier{"_winapi.CreateFile", on_native_open, Effect::change, platform::is_windows},
     Barrier{"_winapi.CopyFile2", on_native_copy, Effect::change, platform::is_windows},
     Barrier{"_winapi.CreateJunction", nullptr, Effect::change, platform::is_windows},
-    Barrier{"ctypes.dlopen", on_native_open, Effect::none, platform::is_windows},
-    Barrier{"import", on_import, Effect::none, platform::is_windows},
+    Barrier{"ctypes.dlopen", on_library, Effect::none},
+    Barrier{"import", on_import, Effect::none},
     Barrier{"os.listdir", on_listing, Effect::none},
-    Barrier{"os.scandir", on_listing, Effect::none},
+    Barrier{"os.scandir", on_scandir, Effect::none},
     Barrier{"fcntl.fcntl", on_lock, Effect::none},
-    Barrier{"fcntl.flock", on_lock, Effect::none},
+    Barrier{"fcntl.flock", on_flock, Effect::none},
     Barrier{"fcntl.lockf", on_lock, Effect::none},
     Barrier{"os.lockf", on_lock, Effect::none},
     Barrier{"msvcrt.locking", on_lock, Effect::none},
@@ -330,12 +365,19 @@ bool may_bypass_python() {
     return !deferral().closer().has_failures();
 }
 
-OpenWaiver::OpenWaiver() { is_open_waived = true; }
+bool has_other_audit_hooks() { return has_other_hooks; }
+
+OpenWaiver::OpenWaiver(bool waives) { is_open_waived = waives; }
 OpenWaiver::~OpenWaiver() { is_open_waived = false; }
 
 void subscribe_to_bulk_calls() {
     events::after_change = changes::record;
-    events::before_reading = [] { finish_stamping_closes(); };
+    events::before_reading = [] {
+        if (deferral().is_behind()) {
+            finish_closes();
+        }
+        finish_stamping_closes();
+    };
     events::before_writing = [] {  // Their opens raise no audit event.
         stop_warming();
         if (deferral().concerns_opens()) {

@@ -28,9 +28,13 @@ bool may_bypass_python();
 // Call once, before any bulk call.
 void subscribe_to_bulk_calls();
 
-// While it lives, this thread sees to the barrier of its next open itself.
+// Whether the program has an audit hook of its own, which must see each call when it is made.
+bool has_other_audit_hooks();
+
+// While it lives, this thread sees to the barrier of its next open itself, or to those of the
+// entries of its next listing.
 struct OpenWaiver {
-    OpenWaiver();
+    explicit OpenWaiver(bool waives = true);
     ~OpenWaiver();
     OpenWaiver(const OpenWaiver&) = delete;
     OpenWaiver& operator=(const OpenWaiver&) = delete;

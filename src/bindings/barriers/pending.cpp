@@ -1,5 +1,8 @@
 #include "bindings/barriers/pending.h"
 
+#include <fcntl.h>
+
+#include "bindings/barriers/behind.h"
 #include "bindings/barriers/warming.h"
 #include "bindings/capi/paths.h"
 #include "core/patch/changes.h"
@@ -93,6 +96,7 @@ Path to_path(PyObject* object) {
 }
 
 std::optional<Facts> identify(PyObject* object, Follow follow, PyObject* base) {
+    await_name(object, base);
     const Path path = to_path(object);
     const int descriptor = to_descriptor(object);
     const int base_descriptor = to_descriptor(base);
@@ -129,8 +133,34 @@ void note_empty_file(FileId id) {
 }
 
 void keep_paths_working() {
-    if (deferral().closer().is_keeping_times()) {
+    if (deferral().closer().is_keeping_times() || deferral().closer().has_follow_ups()) {
         finish_closes();
+    }
+}
+
+void finish_earlier_writes() {
+    if (deferral().writes_behind() && !deferral().is_idle()) {
+        finish_closes();
+        raise_failures(Report::before_publishing, {}, [](const auto& /*failed*/) { return true; });
+    }
+}
+
+void before_open(PyObject* path, int flags, PyObject* base) {
+    if (!deferral().concerns_opens()) {
+        return;
+    }
+    if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0) {
+        await_name(path, base, LastName::is_new);
+    } else if (const auto facts = identify(path, Follow::yes, base)) {
+        drain_file(facts->id,
+                   (flags & O_TRUNC) != 0 ? Report::before_discarding : Report::in_passing);
+    }
+    if (deferral().closer().has_failures()) {  // The program may take the old file for the new.
+        const Path spelling = to_path(path);
+        raise_failures(Report::in_passing, {}, [&](const Work::Record& failed) {
+            return !failed.failure.target.empty() &&
+                   split(failed.failure.target).name == split(spelling).name;
+        });
     }
 }
 

@@ -31,8 +31,13 @@ void finish_stamping_closes(PyObject* path = nullptr);
 // them and calls it again. Null if it raises.
 Ref call_with_descriptors(PyObject* callable, Arguments arguments);
 
-// Times are put back by path, so nothing may change where a path leads until they have been.
+// Times are put back by path, and queued calls go by path. So nothing may change where a path leads
+// until those are done.
 void keep_paths_working();
+
+// Under write-behind, before a rename or a link, which may tell another machine that all is there.
+// Raises any failure on record, every time.
+void finish_earlier_writes();
 
 // Windows updates the size and times that a listing shows only when a file is closed.
 void close_held_files();
@@ -47,7 +52,8 @@ int to_descriptor(PyObject* object);  // Or -1.
 // Empty if `object` is not a valid path. The audited call will then fail by itself.
 Path to_path(PyObject* object);
 
-// The file that a path or descriptor names. `base` is a dir_fd.
+// The file that a path or descriptor names, once any queued rename of it has run. `base` is a
+// dir_fd.
 std::optional<platform::Facts> identify(PyObject* object, platform::Follow follow,
                                         PyObject* base = Py_None);
 
@@ -70,5 +76,8 @@ void finish_file(platform::FileId id);
 // These also raise if the close failed. For a directory, that means any close below it.
 void drain_file(platform::FileId id, Report report);
 void drain_path(Report report, PyObject* path, platform::Follow follow, PyObject* base = Py_None);
+
+// The barrier of an open with these flags.
+void before_open(PyObject* path, int flags, PyObject* base = Py_None);
 
 }  // namespace briskfs::python

@@ -4,14 +4,21 @@
 #include "bindings/capi/paths.h"
 #include "core/patch/changes.h"
 #include "core/patch/counters.h"
+#include "core/patch/deferral.h"
+#include "core/patch/queue_keys.h"
 
 namespace briskfs::python {
 
 namespace {
 
-// Zero, which is no epoch, while another thread has a change under way.
+// Zero, which is no epoch, while another thread has a change under way, or while a file that a
+// thread might open is about to be replaced.
 std::uint64_t settled_epoch() {
     changes::settle();
+    if (Closer& closer = Deferral::instance().closer();
+        closer.has_renames() && closer.has_key(queue_keys::any_replacement)) {
+        return 0;
+    }
     const std::uint64_t epoch = changes::epoch();
     return changes::are_settled() ? epoch : 0;
 }

@@ -37,6 +37,35 @@ const char* message_for(Failure::Kind kind) {
     }
 }
 
+// Null unless it is a call that was queued.
+const char* operation_of(Failure::Kind kind) {
+    switch (kind) {
+    case Failure::Kind::chmod:
+        return "chmod";
+    case Failure::Kind::chown:
+        return "chown";
+    case Failure::Kind::utime:
+        return "utime";
+    case Failure::Kind::rename:
+        return "rename";
+    default:
+        return nullptr;
+    }
+}
+
+Ref queued_exception(PyObject* type, const Failure& failure) {
+    const char* operation = operation_of(failure.kind);
+    const Ref reason(PyUnicode_DecodeLocale(std::strerror(failure.error.code), "surrogateescape"));
+    const Ref text(failure.error.code == ECANCELED
+                       ? PyUnicode_FromFormat("Queued %s left out after a failure", operation)
+                       : PyUnicode_FromFormat("Queued %s failed: %U", operation, reason.get()));
+    const Ref target =
+        failure.target.empty() ? none() : to_python(failure.target, failure.is_target_bytes);
+    return Ref(PyObject_CallFunction(type, "iOOOO", failure.error.code, text.get(),
+                                     to_python(failure.path, failure.as_bytes).get(), Py_None,
+                                     target.get()));
+}
+
 Ref make_exception(PyObject* type, platform::Error error, const char* message, PyObject* filename) {
 #ifdef _WIN32
     if (message != nullptr) {
@@ -140,6 +169,9 @@ Ref exception_for(platform::Error error, PyObject* filename) {
 }
 
 Ref exception_for(const Failure& failure) {
+    if (operation_of(failure.kind) != nullptr) {
+        return queued_exception(PyExc_OSError, failure);
+    }
     const bool is_nameless = failure.path.empty() && failure.kind == Failure::Kind::close;
     const Ref filename = is_nameless ? none() : to_python(failure.path, failure.as_bytes);
     return make_exception(PyExc_OSError, failure.error, message_for(failure.kind), filename.get());
@@ -168,6 +200,8 @@ void raise_any(const std::vector<Failure>& failures) {
     if (first.kind == Failure::Kind::close) {
         exception = make_exception(close_error, first.error, nullptr,
                                    attribute(exception.get(), "filename").get());
+    } else if (operation_of(first.kind) != nullptr) {
+        exception = queued_exception(close_error, first);
     }
     check(PyObject_SetAttrString(exception.get(), "failures", all.get()));
     raise(exception);
@@ -175,8 +209,9 @@ void raise_any(const std::vector<Failure>& failures) {
 
 void bind_errors(PyObject* module) {
     const Ref defaults(Py_BuildValue("{s:()}", "failures"));
-    close_error = Ref(PyErr_NewExceptionWithDoc("briskfs.CloseError",
-                                                R"(A close that ran in the background failed.
+    close_error = Ref(PyErr_NewExceptionWithDoc(
+                          "briskfs.CloseError",
+                          R"(A close that ran in the background failed, or a call queued behind it.
 
 errno and filename are those of the first failure. failures has an OSError for each.
 
@@ -185,7 +220,7 @@ errno and filename are those of the first failure. failures has an OSError for e
     except briskfs.CloseError as error:
         damaged = [failure.filename for failure in error.failures]
 )",
-                                                PyExc_OSError, defaults.get()))
+                          PyExc_OSError, defaults.get()))
                       .release();
     check(PyModule_AddObjectRef(module, "CloseError", close_error));
 }

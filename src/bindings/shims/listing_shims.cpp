@@ -1,9 +1,12 @@
 // os.scandir, os.listdir, and the step of os.walk.
 #include "bindings/api/entry.h"
+#include "bindings/barriers/barriers.h"
+#include "bindings/barriers/behind.h"
 #include "bindings/barriers/pending.h"
 #include "bindings/capi/paths.h"
 #include "bindings/shims/shim.h"
 #include "core/patch/counters.h"
+#include "core/patch/deferral.h"
 #include "core/patch/directory_reader.h"
 
 namespace briskfs::python {
@@ -26,6 +29,11 @@ template <typename Attempt> Error with_descriptors(Attempt attempt) {
     return without_gil(attempt);
 }
 
+void audit_listing(const char* event, PyObject* path) {
+    const OpenWaiver waiver;
+    check(PySys_Audit(event, "O", path));
+}
+
 // Takes the path argument of scandir or listdir, or leaves the call to the original. `list` also
 // gets the argument as errors show it.
 Ref handle_listing(const char* event, PyObject* original, Arguments arguments,
@@ -41,7 +49,7 @@ Ref handle_listing(const char* event, PyObject* original, Arguments arguments,
     }
     PyObject* as_given = is_default ? Py_None : path.get();
     const PathArgument encoded(path.get());
-    check(PySys_Audit(event, "O", as_given));
+    audit_listing(event, as_given);
     return list(encoded, as_given);
 }
 
@@ -51,6 +59,9 @@ Error stat_in_listing(const std::shared_ptr<const Listing>& plain, std::size_t i
     const CachedListing::Pointer listing(
         plain, static_cast<CachedListing*>(const_cast<Listing*>(plain.get())));
     finish_stamping_closes();
+    if (Deferral::instance().is_behind()) {
+        await_file(to_python(plain->path(index), true).get());
+    }
     if (follow == Follow::no && ReadAhead::instance().peek(listing, index, result)) {
         return {};
     }
@@ -184,7 +195,7 @@ Ref walk_step(PyObject* /*module*/, Arguments arguments) {
     if (skip_link == Py_True && without_gil([&] { return reader.is_link(); })) {
         return none();
     }
-    check(PySys_Audit("os.scandir", "O", top));
+    audit_listing("os.scandir", top);
     const CachedListing::Pointer listing = read_all(reader, top);
     const Ref directories(PyList_New(0));
     const Ref files(PyList_New(0));

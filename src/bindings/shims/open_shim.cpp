@@ -1,8 +1,11 @@
 // The builtin open. For a path opened to write, it stacks the same objects as the builtin does, and
 // intercepts the raw file's close. Any other call, valid or not, goes to the builtin.
+#include "bindings/barriers/barriers.h"
 #include "bindings/barriers/pending.h"
+#include "bindings/barriers/reach.h"
 #include "bindings/capi/paths.h"
 #include "bindings/capi/raw_file.h"
+#include "bindings/shims/descriptor_shims.h"
 #include "bindings/shims/raw_open.h"
 #include "bindings/shims/shim.h"
 #include "core/patch/changes.h"
@@ -20,81 +23,8 @@ PyObject* text_wrapper = nullptr;
 PyObject* mode_name = nullptr;
 long default_buffer_size = 0;
 
-struct Request {
-    PyObject* mode = nullptr;
-    char kind = 0;  // r, w, x or a.
-    bool is_update = false;
-    bool is_binary = false;
-    long buffering = -1;
-    std::array<PyObject*, 3> text_options{Py_None, Py_None, Py_None};
-    Ref name;
-
-    [[nodiscard]] std::array<char, 3> raw_mode() const { return {kind, is_update ? '+' : '\0'}; }
-};
-
-// Returns whether it is a valid mode that writes.
-bool parse_mode(PyObject* mode, Request& request) {
-    if (mode == nullptr || !PyUnicode_CheckExact(mode) || !PyUnicode_IS_COMPACT_ASCII(mode)) {
-        return false;
-    }
-    bool has_format = false;
-    for (const char letter :
-         std::string_view(static_cast<const char*>(PyUnicode_DATA(mode)),
-                          static_cast<std::size_t>(PyUnicode_GET_LENGTH(mode)))) {
-        if (request.kind == 0 &&
-            (letter == 'r' || letter == 'w' || letter == 'x' || letter == 'a')) {
-            request.kind = letter;
-        } else if (letter == '+' && !request.is_update) {
-            request.is_update = true;
-        } else if ((letter == 'b' || letter == 't') && !std::exchange(has_format, true)) {
-            request.is_binary = letter == 'b';
-        } else {
-            return false;
-        }
-    }
-    request.mode = mode;
-    return request.kind != 0 && (request.kind != 'r' || request.is_update);
-}
-
-bool parse(Arguments arguments, Request& request) {
-    static constexpr std::array names{"file",   "mode",    "buffering", "encoding",
-                                      "errors", "newline", "closefd",   "opener"};
-    std::array<PyObject*, names.size()> bound{};
-    const auto& [file, mode, buffering, encoding, errors, newline, closefd, opener] = bound;
-    if (arguments.positional >= 2 && !parse_mode(arguments.values[1], request)) {
-        return false;  // Reading, most often, which need not wait for the keywords to be matched.
-    }
-    if (!arguments.match(names, names.size(), bound) || file == nullptr ||
-        (request.mode == nullptr && !parse_mode(mode, request)) ||
-        (closefd != nullptr && closefd != Py_True) || (opener != nullptr && opener != Py_None)) {
-        return false;
-    }
-    if (buffering != nullptr) {
-        int overflow = 0;
-        request.buffering =
-            PyLong_CheckExact(buffering) ? PyLong_AsLongAndOverflow(buffering, &overflow) : 0;
-        // Without a buffered layer, nothing would close a raw file that is simply dropped.
-        if (overflow != 0 || request.buffering == 0 || request.buffering > INT_MAX ||
-            request.buffering < -1 || (request.buffering == 1 && request.is_binary)) {
-            return false;
-        }
-    }
-    for (std::size_t index = 0; index < request.text_options.size(); ++index) {
-        if (PyObject* option = bound[3 + index]; option != nullptr && option != Py_None) {
-            if (request.is_binary || !PyUnicode_CheckExact(option) ||
-                !PyUnicode_IS_COMPACT_ASCII(option) ||
-                (PyUnicode_GET_LENGTH(option) > 0 && !is_plain_path(option))) {
-                return false;
-            }
-            request.text_options[index] = option;
-        }
-    }
-    request.name = plain_path(file);
-    return static_cast<bool>(request.name);
-}
-
 // Builds the layers in place, so that after a failure `file` is the outermost one that exists.
-void add_layers(Ref& file, const Request& request, const Facts& facts) {
+void add_layers(Ref& file, const OpenRequest& request, const Facts& facts) {
     bool is_line_buffered = request.buffering == 1;
     long size = request.buffering;
     if (size <= 1) {
@@ -128,11 +58,27 @@ void close_after_failure(PyObject* file) {
     PyErr_Restore(type, value, traceback);
 }
 
+// For a descriptor, or an opener. The os.open behind either sees to the barrier.
+Ref wrap_descriptor(PyObject* original, Arguments arguments, const OpenRequest& request) {
+    const OpenWaiver waiver;
+    Ref file = call_with_descriptors(original, arguments);
+    if (file) {
+        const Ref buffer =
+            request.is_binary ? Ref::borrow(file.get()) : attribute(file.get(), "buffer");
+        take_over(attribute(buffer.get(), "raw").get());
+    }
+    return file;
+}
+
 }  // namespace
 
 Ref handle_open(PyObject* original, Arguments arguments) {
-    Request request;
-    if (!parse(arguments, request) || closes_at_once ||
+    OpenRequest request;
+    const bool is_taken = parse(arguments, request) && !closes_at_once;
+    if (is_taken && !request.name) {
+        return wrap_descriptor(original, arguments, request);
+    }
+    if (!is_taken ||
         (platform::is_windows &&
          !platform::is_ordinary_name(split(PathArgument(request.name.get()).view()).name))) {
         counters::count(counters::opens_passed_through);

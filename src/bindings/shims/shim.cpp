@@ -7,30 +7,27 @@
 #include "bindings/barriers/barriers.h"
 #include "bindings/barriers/pending.h"
 #include "bindings/capi/paths.h"
-#include "core/patch/deferral.h"
 
 namespace briskfs::python {
 
 namespace {
 
-Ref handle_close(PyObject* original, Arguments arguments) {
-    Deferral::instance().note_renumbering();
-    const int descriptor = arguments.positional == 1 ? to_descriptor(arguments.values[0]) : -1;
-    // A program that closes a standard stream counts on its next open to take that number. One
-    // that closes every number in turn must not close one from under a worker.
-    if (descriptor <= 2 || platform::owns(descriptor)) {
-        vacate(descriptor);
-    }
-    return forward(original, arguments);
-}
-
-constexpr std::array<std::pair<const char*, Handler>, 7> handlers{{
+constexpr std::array<std::pair<const char*, Handler>, 16> handlers{{
     {"scandir", handle_scandir},
     {"listdir", handle_listdir},
     {"open", handle_open},
     {"stat", handle_stat},
     {"lstat", handle_lstat},
+    {"os_open", handle_os_open},
     {"close", handle_close},
+    {"file_io", handle_file_io},
+    {"chmod", handle_chmod},
+    {"chown", handle_chown},
+    {"utime", handle_utime},
+    {"rename", handle_rename},
+    {"rename_bytecode", handle_rename_bytecode},
+    {"mkdir", handle_mkdir},
+    {"looks", handle_look},
     {"needs_descriptor", call_with_descriptors},
 }};
 

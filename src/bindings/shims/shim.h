@@ -13,6 +13,16 @@ Ref handle_listdir(PyObject* original, Arguments arguments);
 Ref handle_open(PyObject* original, Arguments arguments);
 Ref handle_stat(PyObject* original, Arguments arguments);
 Ref handle_lstat(PyObject* original, Arguments arguments);
+Ref handle_os_open(PyObject* original, Arguments arguments);
+Ref handle_close(PyObject* original, Arguments arguments);
+Ref handle_file_io(PyObject* original, Arguments arguments);
+Ref handle_chmod(PyObject* original, Arguments arguments);
+Ref handle_chown(PyObject* original, Arguments arguments);
+Ref handle_utime(PyObject* original, Arguments arguments);
+Ref handle_rename(PyObject* original, Arguments arguments);
+Ref handle_rename_bytecode(PyObject* original, Arguments arguments);
+Ref handle_mkdir(PyObject* original, Arguments arguments);
+Ref handle_look(PyObject* original, Arguments arguments);
 
 // Whether handle_stat and handle_lstat answer from what was read ahead.
 inline std::atomic<bool> is_stat_cache_on{false};

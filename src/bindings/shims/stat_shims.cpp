@@ -1,4 +1,5 @@
 // os.stat and os.lstat, through which the os.path tests and pathlib go.
+#include "bindings/barriers/behind.h"
 #include "bindings/barriers/pending.h"
 #include "bindings/capi/paths.h"
 #include "bindings/capi/stat_result.h"
@@ -47,7 +48,8 @@ std::optional<Ref> cached_stat(PyObject* argument, Follow follow) {
 Ref handle(PyObject* original, Arguments arguments, Follow usual) {
     const bool uses_cache =
         is_stat_cache_on.load(std::memory_order_relaxed) && !changes::has_running_child();
-    if (!uses_cache && !Deferral::instance().concerns_stats()) {
+    if (!uses_cache && !Deferral::instance().concerns_stats() &&
+        !Deferral::instance().is_behind()) {
         return forward(original, arguments);
     }
     static constexpr std::array names{"path", "dir_fd", "follow_symlinks"};
@@ -60,8 +62,9 @@ Ref handle(PyObject* original, Arguments arguments, Follow usual) {
     const Ref path = is_simple ? plain_path(given) : Ref();
     finish_stamping_closes(path.get());
     if (!path) {
-        return forward(original, arguments);
+        return handle_look(original, arguments);
     }
+    await_file(path.get());
     if (uses_cache) {
         if (auto result = cached_stat(path.get(), follows == Py_False ? Follow::no : usual)) {
             return std::move(*result);

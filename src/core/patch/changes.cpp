@@ -52,6 +52,13 @@ std::atomic<Duration::rep>& last_read(PathView name) {
     return by_hash[PathHash{}(name) % by_hash.size()];
 }
 
+std::atomic<std::uint64_t> all_removals{0};
+
+std::atomic<std::uint64_t>& removals_like(PathView name) {
+    static std::array<std::atomic<std::uint64_t>, 1024> by_hash;
+    return by_hash[PathHash{}(name) % by_hash.size()];
+}
+
 }  // namespace
 
 std::uint64_t epoch() { return current_epoch; }
@@ -118,6 +125,14 @@ void note_opened_for_writing(PathView name) {
 bool was_opened_for_writing(PathView name) {
     return opens - last_open(name).load(std::memory_order_relaxed) < remembered_names;
 }
+
+void note_removal(PathView name) {
+    ++all_removals;
+    ++removals_like(name);
+}
+
+std::uint64_t removals() { return all_removals; }
+std::uint64_t removals_of(PathView name) { return removals_like(name); }
 
 void note_opened_for_reading(PathView name) {
     last_read(name).store(ticks(Clock::now()), std::memory_order_relaxed);

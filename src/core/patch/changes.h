@@ -32,6 +32,12 @@ bool has_running_child();
 void note_opened_for_writing(PathView name);
 bool was_opened_for_writing(PathView name);
 
+// The program is about to remove or rename something, or to rename a file over it. The counts are
+// of all such calls, and of those for one name. Other names may be taken for it.
+void note_removal(PathView name);
+std::uint64_t removals();
+std::uint64_t removals_of(PathView name);
+
 // Reading a file may change its access time. Here too, other names may be taken for this one.
 void note_opened_for_reading(PathView name);
 Instant last_opened_for_reading(PathView name);

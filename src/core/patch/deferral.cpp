@@ -1,6 +1,8 @@
 #include "core/patch/deferral.h"
 
+#include "core/patch/changes.h"
 #include "core/patch/counters.h"
+#include "core/patch/queue_keys.h"
 
 namespace briskfs {
 
@@ -11,11 +13,18 @@ using Stamps = MountTimings::Stamps;
 
 namespace {
 
-constexpr Duration idle_life = 250ms;
-constexpr Duration longest_life = 2s;  // So that a watcher hears of a close now and then.
+// Of a kept handle. It is closed now and then even while in use, so that a watcher hears of that.
+struct Life {
+    Duration idle;
+    Duration longest;
+};
+constexpr Life local_life{250ms, 2s};
+constexpr Life shared_life{5s, 10s};  // There, one round of opening many logs takes seconds.
 
 void submit(Closer& closer, ClosingFile& closing) {
-    Closer::Prepared prepared = Closer::prepare(closing);
+    const auto [prefix, name] = split(closing.path);
+    Closer::Prepared prepared =
+        Closer::prepare(closing, queue_keys::name(name), queue_keys::folder(prefix));
     closer.submit(std::move(prepared), std::move(closing.file));
 }
 
@@ -30,8 +39,11 @@ Deferral::Deferral()
     : closer_(Pool::automatic, 0,
               [this](const ClosingFile& closing, Duration elapsed) {
                   mounts_.observe(closing, elapsed);
+                  if (writes_behind_) {
+                      changes::record();  // The server may have set the file's times.
+                  }
               }),
-      timer_([this] { return expire(); }, 2, idle_life, 0),
+      timer_([this] { return expire(); }, 2, local_life.idle, 0),
       fork_hook_({.finish =
                       [this] {
                           release();
@@ -39,37 +51,60 @@ Deferral::Deferral()
                       },
                   .in_child = [this] { allow(false); }}) {}
 
-Deferral::Closed Deferral::close(Handle handle) {
+bool Deferral::may_wait(const Handle& handle) {
+    const ClosingFile& closing = handle.closing;
+    return is_allowed_ && handle.generation == generation_ &&
+           !locked_.contains(closing.facts.id, closing.path) && mounts_.has_distinct_ids(closing) &&
+           closing.file.descriptor() > 2 && descriptors::has_room() &&
+           !is_renumbered(closing, platform::examine(closing.file.descriptor(), Detail::identity));
+}
+
+Deferral::Closed Deferral::close_shared(Handle handle) {
     ClosingFile& closing = handle.closing;
-    if (is_shared(handle.storage)) {
+    const Instant now = Clock::now();
+    if (writes_behind_) {
+        static_cast<void>(mounts_.traits(closing, handle.storage, now));  // Forgets an old mount.
+    }
+    // A file that lost its name while it was open has an .nfs name until it is closed.
+    if (!writes_behind_ || handle.name_removals != changes::removals_of(split(closing.path).name) ||
+        !may_wait(handle)) {
         counters::count(counters::closes_inline);
         return {closing.file.close()};
     }
+    if (closing.reopening && descriptors::may_keep() && keep(handle, now)) {
+        counters::count(counters::closes_kept_open);
+        return {};
+    }
+    counters::count(counters::closes_deferred);
+    submit(closer_, closing);
+    return {.was_deferred = true};
+}
+
+Deferral::Closed Deferral::close(Handle handle) {
+    if (is_shared(handle.storage)) {
+        return close_shared(std::move(handle));
+    }
+    ClosingFile& closing = handle.closing;
     const Instant now = Clock::now();
     const MountTimings::Traits mount = mounts_.traits(closing, handle.storage, now);
     const bool is_slow = mount.is_slow || is_forced_;
     const bool is_repeat = closing.reopening && was_appended_lately(closing.facts.id) &&
                            (mount.is_slow_to_reopen || is_forced_);
-    bool may_wait = (is_slow || is_repeat) && is_allowed_ && handle.generation == generation_ &&
-                    !locked_.contains(closing.facts.id, closing.path) &&
-                    mounts_.has_distinct_ids(closing);
-    may_wait =
-        may_wait && closing.file.descriptor() > 2 && descriptors::has_room() &&
-        !is_renumbered(closing, platform::examine(closing.file.descriptor(), Detail::identity));
-    if (may_wait && mount.stamps == Stamps::unknown && (!is_forced_ || is_repeat)) {
+    bool is_late = (is_slow || is_repeat) && may_wait(handle);
+    if (is_late && mount.stamps == Stamps::unknown && (!is_forced_ || is_repeat)) {
         if (closing.file.position().value > closing.facts.size) {  // So it was surely written.
             counters::count(counters::closes_inline);
             return {mounts_.close_probing(closing)};
         }
-        may_wait = false;
+        is_late = false;
     }
     // When full it keeps what it has: evicting would make a cycle of one file too many miss always.
-    if (may_wait && is_repeat && mount.stamps == Stamps::no && descriptors::may_keep() &&
+    if (is_late && is_repeat && mount.stamps == Stamps::no && descriptors::may_keep() &&
         keep(handle, now)) {
         counters::count(counters::closes_kept_open);
         return {};
     }
-    if (may_wait && is_slow) {
+    if (is_late && is_slow) {
         counters::count(counters::closes_deferred);
         if (mount.stamps == Stamps::yes) {
             has_stamping_ = true;
@@ -87,6 +122,8 @@ Deferral::Closed Deferral::close(Handle handle) {
 bool Deferral::keep_again(Handle& handle) {
     if (handle.kept_since <= last_renumbering_.load() || !is_allowed_ ||
         handle.generation != generation_ ||
+        (is_shared(handle.storage) &&
+         handle.name_removals != changes::removals_of(split(handle.closing.path).name)) ||
         locked_.contains(handle.closing.facts.id, handle.closing.path)) {
         return false;
     }
@@ -113,19 +150,29 @@ bool Deferral::keep(Handle& handle, Instant now) {
         handle.kept_since = now;
     }
     const FileId id = handle.closing.facts.id;
+    const Life life = is_shared(handle.storage) ? shared_life : local_life;
+    const Instant expiry = std::min(now + life.idle, handle.kept_since + life.longest);
     const std::lock_guard lock(mutex_);
-    if (now - handle.kept_since > longest_life || kept_.contains(id)) {
+    if (now >= expiry || kept_.contains(id)) {
         return false;
     }
-    is_timer_set_ = is_timer_set_ || timer_.wake_at(now + idle_life);
-    if (is_timer_set_) {
-        Kept& kept = kept_[id];
-        kept_foreign_ += handle.storage == Storage::native ? 0 : 1;
-        ++kept_like(handle.closing.path);
-        kept = {std::move(handle), now};
-        ++kept_count_;
+    if (!alarm_ || expiry < *alarm_) {
+        if (!timer_.wake_at(expiry)) {
+            return false;
+        }
+        alarm_ = expiry;
     }
-    return is_timer_set_;
+    Kept& kept = kept_[id];
+    kept_foreign_ += handle.storage == Storage::native ? 0 : 1;
+    ++kept_like(handle.closing.path);
+    kept = {std::move(handle), expiry};
+    ++kept_count_;
+    return true;
+}
+
+bool Deferral::may_keep_path(PathView path) {
+    const std::lock_guard lock(mutex_);
+    return kept_like(path) > 0;
 }
 
 Deferral::Handle Deferral::take(KeptMap::iterator kept) {
@@ -138,11 +185,12 @@ Deferral::Handle Deferral::take(KeptMap::iterator kept) {
 }
 
 std::optional<Deferral::Handle> Deferral::reuse(const Char* path) {
-    if (const std::lock_guard lock(mutex_); kept_like(path) == 0) {
+    if (!may_keep_path(path)) {
         return std::nullopt;  // Without a stat, which on another mount may be a request.
     }
-    const auto [facts, error] =
-        platform::Directory().examine(path, platform::Follow::yes, Detail::times);
+    // On a share, asking for the times would send the data that keeping the handle holds back.
+    const Detail detail = writes_behind_ ? Detail::identity : Detail::times;
+    const auto [facts, error] = platform::Directory().examine(path, platform::Follow::yes, detail);
     std::unique_lock lock(mutex_);
     const auto found = kept_.find(facts.id);
     if (error || found == kept_.end() || found->second.handle.closing.path != path) {
@@ -155,7 +203,7 @@ std::optional<Deferral::Handle> Deferral::reuse(const Char* path) {
     found->second.handle.closing.owners.add(this_thread());
     Handle handle = take(found);
     lock.unlock();
-    const auto held = platform::examine(handle.closing.file.descriptor(), Detail::times);
+    const auto held = platform::examine(handle.closing.file.descriptor(), detail);
     if (is_renumbered(handle.closing, held)) {
         handle.closing.file.release();
         return std::nullopt;
@@ -182,17 +230,19 @@ bool Deferral::expire() {
     {
         const std::lock_guard lock(mutex_);
         const Instant now = Clock::now();
-        Instant oldest = now;
-        is_timer_set_ = false;
+        Instant first = Instant::max();
+        alarm_.reset();
         for (auto next = kept_.begin(); next != kept_.end();) {
             const auto kept = next++;
-            if (now - kept->second.idle_since >= idle_life) {
+            if (now >= kept->second.expiry) {
                 hand_over(kept);
             } else {
-                oldest = std::min(oldest, kept->second.idle_since);
+                first = std::min(first, kept->second.expiry);
             }
         }
-        is_timer_set_ = !kept_.empty() && timer_.wake_at(oldest + idle_life);
+        if (!kept_.empty() && timer_.wake_at(first)) {
+            alarm_ = first;
+        }
     }
     run_to_end([&](Deadline soon) { return closer_.make_room(soon); });
     return false;
@@ -203,7 +253,7 @@ void Deferral::release() {
     while (!kept_.empty()) {
         hand_over(kept_.begin());
     }
-    is_timer_set_ = false;  // A fork may be about to end the timer's thread.
+    alarm_.reset();  // A fork may be about to end the timer's thread.
 }
 
 bool Deferral::release(FileId id) {
@@ -222,8 +272,8 @@ bool Deferral::keep_times(const Facts& facts, const std::optional<Closer::Times>
            closer_.keep_times(facts.id, times);
 }
 
-void Deferral::note_lock(FileId id, int descriptor, const Path& path) {
-    if (locked_.add(id, descriptor, path)) {
+void Deferral::note_lock(FileId id, int descriptor, const Path& path, LockedFiles::Kind kind) {
+    if (locked_.add(id, descriptor, path, kind)) {
         distrust_open_files();
     }
 }

@@ -2,10 +2,12 @@
 //
 // The data has been flushed by then, so all that is left is close(2). There are three answers.
 //
-// - Close it now. This is the rule, and the only answer on a shared mount, where close is what
-//   publishes a file to other machines.
+// - Close it now. This is the rule, and without write-behind the only answer on a shared mount,
+//   where close is what publishes a file to other machines.
 // - Close it on a thread, if this mount's closes have been measured slow.
 // - Keep it for the next open, if the file is appended to repeatedly and reopening is slow.
+//
+// With write-behind a shared mount counts as slow from the first file on.
 //
 // The last two are safe only while the program cannot tell. So a file is closed at once if it may
 // be locked, if a child may share it, or if its mount gives several files one number. For the rest,
@@ -27,6 +29,7 @@ public:
         Storage storage = Storage::other;
         std::uint64_t generation = 0;  // When it was opened.
         Instant kept_since{};
+        std::uint64_t name_removals = 0;  // When it was opened: see `changes::removals_of`.
     };
     struct Closed {
         platform::Error error;      // Of a close that ran at once.
@@ -55,6 +58,15 @@ public:
     // Another open need not wait for an idle handle on a native filesystem.
     [[nodiscard]] bool concerns_opens() const { return kept_foreign_ > 0 || !closer_.is_idle(); }
 
+    // Whether any look at a file must wait for it, because the queue may hold more than local
+    // closes: see write_behind.h.
+    [[nodiscard]] bool is_behind() const {
+        return closer_.has_follow_ups() || (writes_behind_ && concerns_opens());
+    }
+
+    // Whether a handle may be kept under this spelling.
+    [[nodiscard]] bool may_keep_path(PathView path);
+
     // Whether a pending close may yet change an mtime.
     [[nodiscard]] bool concerns_stats() const { return has_stamping_ && !closer_.is_idle(); }
     [[nodiscard]] bool stamps(std::uint64_t mount) {
@@ -70,7 +82,12 @@ public:
     bool keep_times(const platform::Facts& facts, const std::optional<Closer::Times>& times);
 
     // See `LockedFiles::add`.
-    void note_lock(platform::FileId id, int descriptor, const Path& path);
+    void note_lock(platform::FileId id, int descriptor, const Path& path,
+                   LockedFiles::Kind kind = LockedFiles::Kind::other);
+    void note_unlock(platform::FileId id, int descriptor) { locked_.unlock(id, descriptor); }
+
+    void write_behind(bool is_on) { writes_behind_ = is_on; }
+    [[nodiscard]] bool writes_behind() const { return writes_behind_; }
 
     // Treats every mount as slow, for tests. Either way, forgets what was learnt.
     void force(bool is_forced);
@@ -78,6 +95,7 @@ public:
     // While it is not allowed, every close runs inline. It is not while the process exits, nor in
     // a forked child, which may be killed as soon as it has told its parent that it is done.
     void allow(bool is_allowed) { is_allowed_ = is_allowed; }
+    [[nodiscard]] bool is_allowed() const { return is_allowed_; }
 
     // The files that are open now will close inline: something unseen may be done to them.
     void distrust_open_files() { ++generation_; }
@@ -86,11 +104,13 @@ public:
 private:
     struct Kept {
         Handle handle;
-        Instant idle_since;
+        Instant expiry;
     };
     using KeptMap = std::unordered_map<platform::FileId, Kept, FileIdHash>;
 
     Deferral();
+    Closed close_shared(Handle handle);
+    bool may_wait(const Handle& handle);
     bool keep(Handle& handle, Instant now);
     Handle take(KeptMap::iterator kept);
     void hand_over(KeptMap::iterator kept);
@@ -102,6 +122,7 @@ private:
 
     std::atomic<bool> is_forced_{false};
     std::atomic<bool> is_allowed_{true};
+    std::atomic<bool> writes_behind_{false};
     std::atomic<std::uint64_t> generation_{0};
     std::atomic<bool> has_stamping_{false};
     std::atomic<Instant> last_renumbering_{};
@@ -113,8 +134,8 @@ private:
 
     std::mutex mutex_;  // Guards what follows, and makes the move from kept_ to the closer atomic.
     KeptMap kept_;
-    std::array<std::uint16_t, 1024> kept_paths_{};  // How many, by hash.
-    bool is_timer_set_ = false;
+    std::array<std::uint16_t, 1024> kept_paths_{};   // How many, by hash.
+    std::optional<Instant> alarm_;                   // That the timer is set for.
     std::array<platform::FileId, 4096> appended_{};  // By hash.
     Pool timer_;
     ForkHook fork_hook_;

@@ -6,9 +6,13 @@ namespace briskfs {
 
 using platform::Detail;
 
-bool LockedFiles::add(platform::FileId id, int descriptor, const Path& path) {
-    const Lock lock{id, descriptor, path.empty() ? path : absolute_path(path).value};
+bool LockedFiles::add(platform::FileId id, int descriptor, const Path& path, Kind kind) {
+    Lock lock{id, descriptor, path.empty() ? path : absolute_path(path).value, kind};
     const std::lock_guard guard(mutex_);
+    if (const auto old = locks_.find(FileIdHash{}(id));
+        old != locks_.end() && (old->second.kind != kind || old->second.descriptor != descriptor)) {
+        lock.kind = Kind::other;
+    }
     locks_.insert_or_assign(FileIdHash{}(id), lock);
     if (!path.empty()) {  // The database may not exist yet.
         locks_.insert_or_assign(PathHash{}(split(path).name), lock);
@@ -27,6 +31,15 @@ bool LockedFiles::add(platform::FileId id, int descriptor, const Path& path) {
     });
     next_sweep_ = std::max(fewest_to_sweep, 2 * locks_.size());
     return true;
+}
+
+void LockedFiles::unlock(platform::FileId id, int descriptor) {
+    const std::lock_guard guard(mutex_);
+    const auto found = locks_.find(FileIdHash{}(id));
+    if (found != locks_.end() && found->second.kind == Kind::flock && found->second.id == id &&
+        found->second.descriptor == descriptor) {
+        locks_.erase(found);
+    }
 }
 
 bool LockedFiles::contains(platform::FileId id, PathView path) {

@@ -10,9 +10,17 @@ namespace briskfs {
 // have locked must close when the program says so, and at no other time.
 class LockedFiles {
 public:
+    enum class Kind : std::uint8_t {
+        flock,  // Belongs to one descriptor, so unlocking that ends it.
+        other,
+    };
+
     // A file is locked through `descriptor`, or else by SQLite, which was given `path`. Returns
     // whether it forgot others, whose descriptors may have copies that are still open.
-    bool add(platform::FileId id, int descriptor, const Path& path);
+    bool add(platform::FileId id, int descriptor, const Path& path, Kind kind);
+
+    // Forgets the file, if all that is known of it is an flock through this descriptor.
+    void unlock(platform::FileId id, int descriptor);
 
     [[nodiscard]] bool contains(platform::FileId id, PathView path);
     void clear();
@@ -22,6 +30,7 @@ private:
         platform::FileId id;
         int descriptor;
         Path path;
+        Kind kind;
     };
     static constexpr std::size_t fewest_to_sweep = 4096;
 

@@ -50,22 +50,26 @@ platform::Error empty(const platform::File& file) {
 
 }  // namespace
 
-platform::Result<int> open(const Char* path, int flags) {
-    const auto is_smb = (flags & O_TRUNC) != 0 ? lies_on_smb(path) : platform::Result<bool>{};
+platform::Result<int> open(const Char* path, int flags, std::uint32_t creation_mode) {
+    if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0) {  // A new file is empty.
+        return platform::open_descriptor(path, flags & ~O_TRUNC, creation_mode);
+    }
+    const bool may_create_and_truncate = (flags & O_CREAT) != 0 && (flags & O_TRUNC) != 0;
+    const auto is_smb = may_create_and_truncate ? lies_on_smb(path) : platform::Result<bool>{};
     if (platform::cause_of(is_smb.error) == Cause::not_found) {
         return {-1, is_smb.error};
     }
     if (!is_smb.value) {
-        return platform::open_descriptor(path, flags);
+        return platform::open_descriptor(path, flags, creation_mode);
     }
     if (was_empty.exchange(false)) {
-        const auto created = platform::open_descriptor(path, flags | O_EXCL);
+        const auto created = platform::open_descriptor(path, flags | O_EXCL, creation_mode);
         was_empty = !created.error;
         if (!created.error || platform::cause_of(created.error) == Cause::not_found) {
             return created;
         }
     }
-    const auto opened = platform::open_descriptor(path, flags & ~O_TRUNC);
+    const auto opened = platform::open_descriptor(path, flags & ~O_TRUNC, creation_mode);
     if (opened.error) {
         return opened;
     }

@@ -12,7 +12,7 @@ namespace briskfs::overwriting {
 
 // Stands in for `platform::open_descriptor`. It takes no lock, since it may block for
 // ever.
-platform::Result<int> open(const Char* path, int flags);
+platform::Result<int> open(const Char* path, int flags, std::uint32_t creation_mode);
 
 // Tells it what a file that was opened turned out to be stored on.
 void learn(const platform::Facts& facts, Storage storage);

@@ -65,10 +65,11 @@ protected:
     Work(const std::function<bool()>& step, std::size_t threads, Duration busy_cost,
          std::size_t descriptors);
 
-    // These three need the lock. The work has failed if its record has an error by `end`.
+    // These four need the lock. The work has failed if its record has an error by `end`.
     Receipt begin(NewRecord& record) noexcept;
     void end(Receipt receipt) noexcept;
     void forget_all();
+    [[nodiscard]] bool has_failed() const { return !failed_.empty(); }
 
     // Until `done`, which is called with the lock.
     bool wait(Deadline deadline, const std::function<bool()>& done);

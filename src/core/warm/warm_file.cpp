@@ -4,6 +4,8 @@
 
 #include <memory>
 
+#include "core/fs/open_files.h"
+
 namespace briskfs {
 
 namespace {
@@ -14,33 +16,6 @@ using platform::File;
 using platform::Follow;
 
 constexpr std::int64_t most_bytes = 256 << 10;
-constexpr std::size_t most_descriptors = 512;  // With more, looking through them costs too much.
-
-// Where that cannot be told, the answer is yes.
-bool is_open_in_program(platform::FileId id, std::size_t most) {
-    auto table =
-        Directory().open(ascii_path("/dev/fd").c_str(), Follow::yes, platform::Purpose::list);
-    Listing numbers;
-    if (table.error) {
-        return true;
-    }
-    if (const auto more = numbers.read(table.value, most); more.error || more.value) {
-        return true;
-    }
-    bool has_ours = false;  // On some systems it shows only the standard streams.
-    for (std::size_t index = 0; index < numbers.items.size(); ++index) {
-        int descriptor = 0;
-        for (const Char digit : numbers.name(index)) {
-            descriptor = (10 * descriptor) + (digit - '0');
-        }
-        if (platform::owns(descriptor)) {
-            has_ours = true;
-        } else if (platform::examine(descriptor, Detail::identity).value.id == id) {
-            return true;
-        }
-    }
-    return !has_ours;
-}
 
 File open(const Guess& guess) {
 #ifdef __linux__
@@ -63,7 +38,7 @@ WarmFile warm_file(const Guess& guess) {
     const auto [facts, error] =
         Directory().examine(guess.path.c_str(), Follow::no, Detail::identity);
     if (error || platform::type_of(facts.mode) != platform::Type::regular || facts.size == 0 ||
-        facts.mount != guess.place.mount || is_open_in_program(facts.id, most_descriptors)) {
+        facts.mount != guess.place.mount || is_open_in_program(facts.id)) {
         return {};
     }
     const auto size = static_cast<std::size_t>(std::min(facts.size, most_bytes));

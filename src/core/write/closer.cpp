@@ -12,7 +12,6 @@ namespace {
 
 constexpr Duration hand_over_cost = 20us;
 constexpr Duration first_guess = 1ms;
-constexpr std::size_t default_pending = 128;
 
 // Another file may have taken the name, and the program may not be allowed to set times at all.
 Error restore(const Closer::Times& times, FileId id) {
@@ -36,9 +35,14 @@ Closer::Closer(std::size_t threads, std::size_t max_pending, Observer observer)
     pool_.assume(first_guess);
 }
 
-Closer::Prepared Closer::prepare(const ClosingFile& closing) {
+Closer::Key Closer::key_of(FileId id) {
+    return (((id.device * 0x9E3779B97F4A7C15U) ^ id.inode) << 1U) | 1U;
+}
+
+Closer::Prepared Closer::prepare(const ClosingFile& closing, Key name, Key folder) {
     Prepared prepared;
     prepared.job.push_back({{.facts = closing.facts, .reopening = closing.reopening}});
+    prepared.job.front().keys = {key_of(closing.facts.id), name, folder};
     prepared.record = new_record({{}, closing.path, Failure::Kind::close, closing.as_bytes},
                                  closing.owners, closing.facts.id);
     return prepared;
@@ -48,8 +52,11 @@ void Closer::submit(Prepared prepared, platform::File file) {
     const Lock lock(mutex_);
     prepared.job.front().closing.file = std::move(file);
     prepared.job.front().receipt = begin(prepared.record);
+    latest_folder_ = prepared.job.front().keys[2];
+    latest_close_ = Clock::now();
     jobs_.splice(jobs_.end(), prepared.job);
     ++startable_;
+    release_follow_ups({});
 }
 
 void Closer::close(Prepared prepared, platform::File file, bool may_wait) {
@@ -79,15 +86,31 @@ Error Closer::close_now(ClosingFile& closing) {
 
 bool Closer::step() {
     Lock lock(mutex_);
+    release_follow_ups({});
     if (startable_ == 0) {
         return false;
     }
-    const auto job = std::ranges::find(jobs_, false, &Job::started);
+    const auto job =
+        std::ranges::find_if(jobs_, [](const Job& each) { return each.is_ready && !each.started; });
     job->started = true;
     --startable_;
-    lock.unlock();
+    const Error error = job->follow_up ? run_follow_up(*job, lock) : run_close(*job, lock);
+    if (error) {
+        give_up_after(job);
+    }
+    job->receipt->failure.error = job->is_cache ? Error{} : error;
+    const platform::FileId id = job->closing.facts.id;
+    follow_ups_ -= job->follow_up ? 1 : 0;
+    renames_ -= job->is_rename() ? 1 : 0;
+    end(job->receipt);
+    jobs_.erase(job);
+    release_follow_ups(id);
+    return true;
+}
 
-    ClosingFile& closing = job->closing;
+Error Closer::run_close(Job& job, Lock& lock) {
+    lock.unlock();
+    ClosingFile& closing = job.closing;
     Error error;
     if (is_renumbered(closing, platform::examine(closing.file.descriptor(), Detail::identity))) {
         closing.file.release();
@@ -96,18 +119,15 @@ bool Closer::step() {
     }
 
     lock.lock();
-    job->closed = true;
-    if (job->times) {
+    job.closed = true;
+    if (job.times) {
         lock.unlock();
-        const Error restoring = restore(*job->times, closing.facts.id);
+        const Error restoring = restore(*job.times, closing.facts.id);
         error = error ? error : restoring;
         --keeping_times_;
         lock.lock();
     }
-    job->receipt->failure.error = error;
-    end(job->receipt);
-    jobs_.erase(job);
-    return true;
+    return error;
 }
 
 bool Closer::make_room(Deadline deadline) {
@@ -119,21 +139,49 @@ bool Closer::make_room(Deadline deadline) {
         if (max_pending_ > 0) {
             return jobs_.size() <= max_pending_;
         }
-        return jobs_.empty() || (jobs_.size() <= default_pending && descriptors::has_room());
+        if (jobs_.empty() || (jobs_.size() <= default_pending && descriptors::has_room())) {
+            return true;
+        }
+        hurry();
+        return false;
     });
 }
 
+bool Closer::finish(Deadline deadline, std::uint64_t ticket) {
+    {
+        const Lock lock(mutex_);
+        hurry();
+    }
+    return Work::finish(deadline, ticket);
+}
+
+void Closer::finish_submitted() {
+    const std::uint64_t last = ticket();
+    run_to_end([&](Deadline soon) { return finish(soon, last); });
+}
+
 bool Closer::finish_file(Deadline deadline, FileId id) {
-    return wait(deadline, [this, &id] { return !has_job(id); });
+    return finish_key(deadline, key_of(id), UINT64_MAX);
 }
 
-bool Closer::has_job(FileId id) const {
-    return std::ranges::any_of(jobs_, [&](const Job& job) { return job.closing.facts.id == id; });
+bool Closer::finish_key(Deadline deadline, Key key, std::uint64_t ticket) {
+    return wait(deadline, [&] {
+        if (!has_job(key, ticket)) {
+            return true;
+        }
+        hurry();
+        return false;
+    });
 }
 
-bool Closer::is_pending(FileId id) {
+bool Closer::has_job(Key key, std::uint64_t ticket) const {
+    return std::ranges::any_of(
+        jobs_, [&](const Job& job) { return job.has(key) && job.receipt->ticket <= ticket; });
+}
+
+bool Closer::has_key(Key key) {
     const std::lock_guard lock(mutex_);
-    return has_job(id);
+    return has_job(key, UINT64_MAX);
 }
 
 bool Closer::keep_times(FileId id, const std::optional<Times>& times) {

@@ -61,6 +61,7 @@ Result<Facts> examine_at(int descriptor, const char* path, Follow follow, Detail
     unsigned mask = STATX_TYPE | STATX_MODE | STATX_UID | STATX_GID | STATX_INO | statx_mount_id |
                     statx_unique_mount_id;
     flags |= detail == Detail::identity ? AT_STATX_DONT_SYNC : 0;
+    mask |= detail == Detail::identity ? STATX_NLINK : 0;
     flags |= detail == Detail::fresh_times ? AT_STATX_FORCE_SYNC : 0;
     mask |= detail != Detail::ownership ? STATX_MTIME | STATX_CTIME : 0;
     struct statx raw;
@@ -81,7 +82,8 @@ Result<Facts> examine_at(int descriptor, const char* path, Follow follow, Detail
                 .block_size = raw.stx_blksize,
                 .size = static_cast<std::int64_t>(raw.stx_size),
                 .modified = {raw.stx_mtime.tv_sec, raw.stx_mtime.tv_nsec},
-                .changed = {raw.stx_ctime.tv_sec, raw.stx_ctime.tv_nsec}};
+                .changed = {raw.stx_ctime.tv_sec, raw.stx_ctime.tv_nsec},
+                .links = raw.stx_nlink};
     facts.mount = facts.id.device;
     if ((raw.stx_mask & (statx_mount_id | statx_unique_mount_id)) != 0) {
         std::memcpy(&facts.mount, reinterpret_cast<const char*>(&raw) + statx_mount_id_offset,

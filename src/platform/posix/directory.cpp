@@ -83,7 +83,8 @@ Result<Facts> posix::examine_by_stat(int descriptor, const char* path, Follow fo
              .block_size = stat.block_size,
              .size = stat.size,
              .modified = stat.modified,
-             .changed = stat.changed}};
+             .changed = stat.changed,
+             .links = stat.links}};
 }
 
 Error File::stat(Stat& result) const {

@@ -8,10 +8,24 @@
 
 namespace briskfs::platform {
 
-Result<int> open_descriptor(const Char* path, int flags) {
-    const int descriptor = ::open(path, flags, 0666);
+Result<int> open_descriptor(const Char* path, int flags, std::uint32_t creation_mode) {
+    const int descriptor = ::open(path, flags, creation_mode);
     return {descriptor, {descriptor < 0 ? errno : 0}};
 }
+
+Error set_mode(const Char* path, std::uint32_t mode) {
+    return posix::error_of([&] { return chmod(path, static_cast<mode_t>(mode)); });
+}
+
+Error set_owner(const Char* path, Owner owner) {
+    return posix::error_of([&] { return chown(path, owner.user, owner.group); });
+}
+
+bool may_change_entries(const Char* directory) {
+    return faccessat(AT_FDCWD, directory, W_OK | X_OK, AT_EACCESS) == 0;
+}
+
+std::uint32_t effective_user() { return geteuid(); }
 
 File::File(int descriptor) : descriptor_(descriptor), claim_(posix::claim(descriptor, 0)) {}
 

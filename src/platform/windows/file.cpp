@@ -96,9 +96,13 @@ Error File::seek_to_end() const {
     return outcome(SetFilePointerEx(handle_of(descriptor_), LARGE_INTEGER{}, nullptr, FILE_END));
 }
 
-Result<int> open_descriptor(const Char* /*path*/, int /*flags*/) {
+Result<int> open_descriptor(const Char* /*path*/, int /*flags*/, std::uint32_t /*mode*/) {
     return {-1, {ERROR_NOT_SUPPORTED}};
 }
+Error set_mode(const Char* /*path*/, std::uint32_t /*mode*/) { return {ERROR_NOT_SUPPORTED}; }
+Error set_owner(const Char* /*path*/, Owner /*owner*/) { return {ERROR_NOT_SUPPORTED}; }
+bool may_change_entries(const Char* /*directory*/) { return false; }
+std::uint32_t effective_user() { return 0; }
 
 Result<std::int64_t> File::position() const {
     LARGE_INTEGER position{};

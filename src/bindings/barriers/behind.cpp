@@ -1,0 +1,101 @@
+#include "bindings/barriers/behind.h"
+
+#include "bindings/barriers/pending.h"
+#include "core/patch/counters.h"
+#include "core/patch/deferral.h"
+
+namespace briskfs::python {
+
+using platform::Directory;
+using platform::Follow;
+using platform::Type;
+
+namespace {
+
+Closer& closer() { return Deferral::instance().closer(); }
+
+void finish(Closer::Key key) {
+    if (key != 0 && closer().has_key(key)) {
+        counters::count(counters::barrier_waits);
+        const std::uint64_t ticket = closer().ticket();
+        until_done([&](Deadline deadline) { return closer().finish_key(deadline, key, ticket); });
+    }
+}
+
+bool is_any_of(PyObject* text, std::initializer_list<const char*> choices) {
+    return text != nullptr && PyUnicode_Check(text) &&
+           std::ranges::any_of(choices, [&](const char* choice) {
+               return PyUnicode_CompareWithASCIIString(text, choice) == 0;
+           });
+}
+
+// Writers test for the directory before each file. Such a test does not show the directory's
+// times, which are all that a rename in it can change.
+bool shows_times() {
+    return !is_called_by({"exists", "lexists", "isdir", "isfile", "islink", "is_dir", "is_file",
+                          "is_symlink", "realpath", "_joinrealpath", "_realpath", "resolve",
+                          "samefile", "_path_is_mode_type"});
+}
+
+}  // namespace
+
+void await_name(PyObject* path, PyObject* base, LastName last) {
+    if (closer().has_renames()) {
+        const Path spelling = to_path(path);
+        const int descriptor = to_descriptor(base);
+        finish(without_gil([&] {
+            return write_behind::rename_touching(
+                descriptor >= 0 ? Directory::borrow(descriptor) : Directory(), spelling, last);
+        }));
+    }
+}
+
+void await_file(PyObject* path, PyObject* base) {
+    const auto facts =
+        Deferral::instance().is_behind() ? identify(path, Follow::yes, base) : std::nullopt;
+    if (facts && platform::type_of(facts->mode) != Type::directory) {
+        finish_file(facts->id);
+    } else if (facts && closer().has_key(queue_keys::listing(facts->id)) && shows_times()) {
+        finish(queue_keys::listing(facts->id));
+    }
+}
+
+void await_listing(PyObject* path) {
+    if (closer().has_renames()) {
+        const Ref named = path == Py_None ? Ref(PyUnicode_FromString(".")) : Ref::borrow(path);
+        if (const auto facts = identify(named.get(), Follow::yes)) {
+            finish(queue_keys::listing(facts->id));
+        }
+    }
+}
+
+void await_unseen_listing(PyObject* path) {
+    if (Deferral::instance().writes_behind()) {
+        const Ref named = path == Py_None ? Ref(PyUnicode_FromString(".")) : Ref::borrow(path);
+        if (const auto facts = identify(named.get(), Follow::yes)) {
+            write_behind::note_unseen_entries(facts->id, true);
+        }
+    }
+    if (Deferral::instance().is_behind()) {
+        finish_closes();
+    }
+}
+
+bool is_called_by(std::initializer_list<const char*> functions) {
+    Ref frame = Ref::borrow(
+        PyEval_GetFrame() != nullptr ? reinterpret_cast<PyObject*>(PyEval_GetFrame()) : Py_None);
+    for (; frame.get() != Py_None; frame = attribute(frame.get(), "f_back")) {
+        if (!is_any_of(PyDict_GetItemString(attribute(frame.get(), "f_globals").get(), "__name__"),
+                       {"genericpath", "posixpath", "pathlib", "pathlib._abc", "pathlib._local",
+                        "importlib._bootstrap_external", "_frozen_importlib_external"})) {
+            break;
+        }
+        if (is_any_of(attribute(attribute(frame.get(), "f_code").get(), "co_name").get(),
+                      functions)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+}  // namespace briskfs::python
