@@ -11,6 +11,7 @@ from briskfs import _core
 
 VARIABLE = "BRISKFS"
 TOTALS = "_BRISKFS_TOTALS"  # See `_totals`, which is imported only where it is needed.
+PROFILING = "profile="  # Starts the variable's value under `briskfs profile`. A folder follows.
 FLAGS = {
     "--stat-cache": "also answer os.stat, os.path and Path.stat from bulk reads",
     "--write-behind": "close, chmod and rename written files on threads, even on a network mount",
@@ -26,6 +27,11 @@ _patches: "list[briskfs.Patch]" = []  # At most one.
 
 
 def obey_environment() -> None:
+    if os.environ[VARIABLE].startswith(PROFILING):
+        from briskfs import _profiled
+
+        _profiled.start(os.environ[VARIABLE].removeprefix(PROFILING))
+        return
     words = [word for word in os.environ[VARIABLE].replace(",", " ").split() if word != "1"]
     flags = ["--" + word.removeprefix("--") for word in words]
     if unknown := [word for word, flag in zip(words, flags, strict=True) if flag not in FLAGS]:
@@ -35,9 +41,13 @@ def obey_environment() -> None:
         os.write(2, f"briskfs: {problem}. It takes 1, or any of: {known}\n".encode())
     else:
         start(flags)
-        # A pool kills its workers, which then could not report a close that failed late.
-        if any(word == "--multiprocessing-fork" or ".loky." in word for word in sys.orig_argv):
+        if is_pool_worker():
             _core.allow_deferral(False)
+
+
+def is_pool_worker() -> bool:
+    """A pool kills its workers, which then could not report a close that failed late."""
+    return any(word == "--multiprocessing-fork" or ".loky." in word for word in sys.orig_argv)
 
 
 def start(flags: list[str]) -> None:

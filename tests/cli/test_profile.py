@@ -1,11 +1,14 @@
 import json
 import os
+import signal
+import subprocess
+import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cli.running import briskfs, linux, make, output, posix, python
+from cli.running import BRISKFS, briskfs, linux, make, output, posix, python
 
 EVERYTHING = """\
 import os, pathlib
@@ -22,6 +25,9 @@ for _ in range(2):
 os.listdir("work")
 with os.scandir("work") as entries:
     [entry.stat() for entry in entries]
+os.chmod("work/log", 0o600)
+os.utime("work/log")
+os.access("work/log", os.R_OK)
 os.replace("work/log", "work/old")
 os.remove("work/old")
 os.rmdir("work")
@@ -39,6 +45,7 @@ def counts(places):
 
 def test_each_operation_is_counted_once(tmp_path):
     operations = profile(tmp_path, EVERYTHING)["operations"]
+    del operations["import"]
     assert {name: row["count"] for name, row in operations.items()} == {
         "open": 5,
         "close_after_read": 1,
@@ -47,6 +54,11 @@ def test_each_operation_is_counted_once(tmp_path):
         "listing": 2,
         "rename": 1,
         "remove": 2,
+        "read": 1,
+        "mkdir": 1,
+        "chmod": 1,
+        "utime": 1,
+        "other": 1,
     }
 
 
@@ -61,10 +73,31 @@ def test_paths_and_lines_are_named(tmp_path):
     assert (lines[5], lines[9]) == (6, 7)
 
 
-def test_imports_are_left_out(tmp_path):
+def test_imports_are_counted_apart(tmp_path):
     make(tmp_path, {"other.py": ""})
-    operations = profile(tmp_path, "import other")["operations"]
-    assert {row["count"] for row in operations.values()} == {0}
+    figures = profile(tmp_path, "pass\nimport other")
+    assert {name for name, row in figures["operations"].items() if row["count"]} == {"import"}
+    assert [place["line"] for place in figures["callers"]] == [2]
+    assert figures["missed"] == figures["statted"] == []
+
+
+def test_waiting_for_a_pipe_is_no_file_operation(tmp_path):
+    source = """
+        import os
+        ours, theirs = os.pipe()
+        os.write(theirs, b"x"), os.close(theirs), open(ours).read()
+    """
+    operations = profile(tmp_path, source)["operations"]
+    assert operations["read"]["count"] == operations["close_after_read"]["count"] == 0
+
+
+def test_a_whole_tree_call_counts_once(tmp_path):
+    make(tmp_path / "tree", {"a/b/c": "", "d": ""})
+    source = "import shutil; shutil.copytree('tree', 'copy'); shutil.rmtree('tree')"
+    figures = profile(tmp_path, source)
+    assert figures["trees"]["count"] == 2
+    assert figures["operations"]["remove"]["count"] == 5
+    assert (tmp_path / "copy/a/b/c").exists() and not (tmp_path / "tree").exists()
 
 
 def test_the_program_behaves_as_unprofiled(tmp_path):
@@ -123,9 +156,80 @@ def test_threads_are_counted_to_their_end(tmp_path):
 
 
 @posix
-def test_a_forked_child_writes_no_report(tmp_path):
-    source = "import os\nif os.fork(): os.wait(); os.stat('.')"
-    assert profile(tmp_path, source)["operations"]["stat"]["count"] == 1
+def test_a_forked_child_adds_only_its_own_calls(tmp_path):
+    source = "import os; os.stat('.')\nif os.fork(): os.wait()\nos.stat('.')"
+    figures = profile(tmp_path, source)
+    assert counts(figures["statted"]) == {".": 3}
+    assert figures["children"] == {"measured": 1, "unmeasured": 0}
+
+
+def test_children_are_measured_or_owned_up_to(tmp_path):
+    source = """
+        import subprocess, sys
+        for option in ("-B", "-S"):
+            subprocess.run([sys.executable, option, "-c", "import os; os.stat('.'); os.stat('.')"])
+    """
+    figures = profile(tmp_path, source)
+    assert counts(figures["statted"])["."] == 2
+    assert figures["children"] == {"measured": 1, "unmeasured": 1}
+    report = briskfs("profile", "script.py", cwd=tmp_path).stderr
+    assert "the calls of 1 child process" in report and "Not measured: 1 child process" in report
+
+
+@pytest.mark.parametrize(
+    ("ending", "stats"),
+    [
+        ("os._exit(3)", 2),
+        ("atexit.register(os._exit, 3); atexit.register(os.stat, '.')", 3),
+        pytest.param("os.kill(os.getpid(), 9)", 2, marks=posix),
+        pytest.param("os.execlp('sh', 'sh', '-c', 'exit 3')", 2, marks=posix),
+        pytest.param(
+            "os.execl(sys.executable, sys.executable, '-c', 'import os; os.stat(\".\")')",
+            3,
+            marks=posix,
+        ),
+    ],
+    ids=["os._exit", "in a handler", "killed", "exec", "exec of Python"],
+)
+def test_there_is_a_report_however_the_program_ends(tmp_path, ending, stats):
+    code = f"import atexit, os, sys; os.stat('.'); os.stat('.'); {ending}"
+    (temporary := tmp_path / "temporary").mkdir()
+    done = briskfs("profile", "--json", "-c", code, env={"TMPDIR": str(temporary)})
+    assert done.returncode == python("-c", code).returncode
+    assert counts(json.loads(done.stdout)["statted"]) == {".": stats}
+    assert list(temporary.iterdir()) == []
+
+
+@posix
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_reaches_the_program_and_leaves_a_report(name):
+    number = signal.Signals[name]
+    code = "import time\nprint(flush=True)\nwhile True: time.sleep(0.01)"
+    with subprocess.Popen(
+        [*BRISKFS, "profile", "--json", "-c", code],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as command:
+        command.stdout.readline()
+        command.send_signal(number)
+        assert "operations" in json.loads(command.stdout.read())
+    assert command.returncode == -number
+
+
+def test_a_long_run_is_counted_in_full(tmp_path):
+    source = "import os\nfor _ in range(120_000): os.stat('.')"
+    assert counts(profile(tmp_path, source)["statted"]) == {".": 120_000}
+
+
+def test_the_program_keeps_the_interpreters_options_and_its_input():
+    code = "import sys; print(sys.flags.optimize, sys.stdout.write_through, input())"
+    arguments = ["-m", "briskfs", "profile", "-c", code]
+    done = subprocess.run(
+        [sys.executable, "-O", "-u", *arguments], input=b"hi", capture_output=True
+    )
+    assert done.stdout.split() == [b"1", b"True", b"hi"]
 
 
 def test_percentiles_tell_the_usual_call_from_the_worst(tmp_path, slowfs):
@@ -145,7 +249,7 @@ def test_the_report_is_text_and_keeps_the_status(tmp_path):
     done = briskfs("profile", make(tmp_path, {"script.py": source}) / "script.py")
     assert (done.returncode, done.stdout) == (3, "out\n")
     assert "'\\x1b[2J\\udcff'" in done.stderr
-    assert "would not get clearly faster" in done.stderr.splitlines()[-2]
+    assert "would not get clearly faster" in done.stderr.splitlines()[-1]
 
 
 def test_the_trace_has_each_call(tmp_path):

@@ -123,6 +123,13 @@ def test_a_traceback_has_none_of_our_frames(tmp_path, command):
     assert "Traceback" in assert_like_python(tmp_path, "-m", "failing", command=command).stderr
 
 
+@pytest.mark.parametrize("name", ["tarfile", "zipfile"])
+def test_a_standard_archiver_and_a_module_of_its_name(tmp_path, name):
+    assert "usage" in assert_like_python(tmp_path, "-m", name).stderr
+    make(tmp_path, {f"{name}.py": "print(__name__)"})
+    assert assert_like_python(tmp_path, "-m", name).stdout == "__main__\n"
+
+
 def test_classes_of_the_script_can_be_pickled_to_the_very_end(tmp_path):
     done = assert_like_python(make(tmp_path, {"script.py": PICKLE}), "script.py")
     assert done.stdout == "['Point']\n<class '__main__.Point'>\n"

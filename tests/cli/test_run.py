@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from cli.running import briskfs, make, output, posix, python
@@ -75,3 +77,11 @@ def test_stats_are_printed_once_however_the_program_ends(tmp_path, ending):
 def test_a_forked_child_that_calls_os_exit_prints_no_stats():
     done = briskfs("run", "--stats", "-c", "import os; os.wait() if os.fork() else os._exit(0)")
     assert done.stderr.count("opens_direct") == 1
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_the_standard_archivers_extract_on_threads(tmp_path, kind):
+    archive = shutil.make_archive(tmp_path / "files", kind, make(tmp_path / "in", {"a/b": "text"}))
+    done = briskfs("run", "--stats", "-m", f"{kind}file", "-e", archive, tmp_path / "out")
+    assert (done.returncode, (tmp_path / "out/a/b").read_text()) == (0, "text")
+    assert " 1  trees_native\n" in done.stderr

@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
-from briskfs import _core
-from briskfs._cli import profile_advice, text
-from briskfs._cli.profile_advice import Advice, Cost
+from briskfs._cli import profile_advice, profile_calls, text
+from briskfs._cli.profile_advice import Advice, Sample, Verdict
+from briskfs._cli.profile_model.storage import PROCESSORS
+from briskfs._cli.profile_process import Run
 
+MOST_CALLS = 100_000  # That the estimate goes through one by one.
+_COMPUTING_THAT_STAYS = 0.5  # At least. The rest can be the kernel's, for calls that threads take.
 _LISTED = 10
 _CALL_SITES = 1000  # One line can hold several calls, so more are fetched than are listed.
 
@@ -17,6 +20,11 @@ class Times(NamedTuple):
     p99: float
 
 
+class Cost(NamedTuple):
+    calls: int
+    total: float
+
+
 class Place(NamedTuple):
     path: str
     line: int  # Zero unless the place is a line of source.
@@ -24,11 +32,18 @@ class Place(NamedTuple):
     total: float
 
 
+class Children(NamedTuple):
+    measured: int
+    unmeasured: int  # No Python, or one without briskfs or without its variable.
+
+
 class Figures(NamedTuple):
     seconds: float
     operations: dict[str, Times]
     places: dict[str, list[Place]]
-    advice: Advice | None
+    trees: Cost
+    children: Children
+    verdict: Verdict
 
     @property
     def calls(self) -> int:
@@ -45,11 +60,23 @@ class Figures(NamedTuple):
             for name, times in self.operations.items()
         }
         places = {name: list(map(_place_json, rows)) for name, rows in self.places.items()}
-        advice = self.advice and {
-            **self.advice._asdict(),
-            "speedup": self.seconds / (self.seconds - self.advice.saved_seconds),
+        advice = list(map(self._advice_json, self.verdict.advice))
+        return {
+            "seconds": self.seconds,
+            "operations": operations,
+            **places,
+            "trees": {"count": self.trees.calls, "total_seconds": self.trees.total},
+            "children": self.children._asdict(),
+            "advice": advice[0] if advice else None,
+            "other_advice": advice[1:],
+            "estimates": {name: self.speedup(s) for name, s in self.verdict.estimates.items()},
         }
-        return {"seconds": self.seconds, "operations": operations, **places, "advice": advice}
+
+    def speedup(self, saved_seconds: float) -> float:
+        return self.seconds / (self.seconds - saved_seconds)
+
+    def _advice_json(self, advice: Advice) -> dict[str, object]:
+        return {**advice._asdict(), "speedup": self.speedup(advice.saved_seconds)}
 
 
 def _place_json(place: Place) -> dict[str, object]:
@@ -58,12 +85,11 @@ def _place_json(place: Place) -> dict[str, object]:
     return {**text.path_fields(place.path), **line, **figures}
 
 
-def collect(profiler: _core.Profiler, seconds: float) -> Figures:
-    """Stops `profiler`, which has watched a run of `seconds`."""
-    operations = {name: Times(*row) for name, row in profiler.operations().items()}
-    costs = {name: Cost(*row) for name, row in profiler.patterns().items()}
+def collect(run: Run, program: list[str]) -> Figures:
+    recorder = run.recorder
+    operations = {name: Times(*row) for name, row in recorder.operations().items()}
     tallies = {
-        name: [Place(*row) for row in rows] for name, rows in profiler.tallies(_CALL_SITES).items()
+        name: [Place(*row) for row in rows] for name, rows in recorder.tallies(_CALL_SITES).items()
     }
     places = {
         "reopened": [place for place in tallies["opened"] if place.calls > 1][:_LISTED],
@@ -71,7 +97,26 @@ def collect(profiler: _core.Profiler, seconds: float) -> Figures:
         "missed": tallies["missed"][:_LISTED],
         "callers": _by_line(tallies["callers"])[:_LISTED],
     }
-    return Figures(seconds, operations, places, profile_advice.best(costs, seconds))
+    marks = {name: Cost(*row) for name, row in recorder.marks().items()}
+    measured = run.processes - 1
+    children = Children(measured, max(0, marks["spawn"].calls - measured))
+    sample = _sample(run, sum(times.total for times in operations.values()))
+    computing = run.processor_seconds / min(PROCESSORS, 1 + sum(children))
+    least = min(max(computing * _COMPUTING_THAT_STAYS, run.seconds / 100), run.seconds)
+    verdict = profile_advice.judge(sample, run.seconds, least, program)
+    return Figures(run.seconds, operations, places, marks["tree"], children, verdict)
+
+
+def _sample(run: Run, in_files: float) -> Sample:
+    disk = profile_calls.Disk()
+    processes = profile_calls.load(run.recorder, MOST_CALLS, disk)
+    sampled = sum(
+        call.seconds
+        for calls in processes
+        for call in calls
+        if call.operation not in profile_calls.MARKS
+    )
+    return Sample(processes, disk, in_files / sampled if sampled else 1)
 
 
 def _by_line(sites: list[Place]) -> list[Place]:

@@ -6,6 +6,7 @@ from briskfs._cli import text
 from briskfs._cli.profile_figures import Figures, Place
 
 _SHOWN = 5
+_WIDTH = 80
 _HEADINGS = {
     "reopened": "Files most often reopened",
     "statted": "Paths most often statted",
@@ -29,6 +30,8 @@ def render(figures: Figures, encoding: str) -> str:
             line += "".join(f" {text.duration(value):>9}" for value in (total, median, p99))
             line += f"  {share:4.0%} {text.bar(share, 14, encoding)}"
         lines.append(line.rstrip())
+    if remarks := _remarks(figures):
+        lines += ["", *remarks]
     for name, places in figures.places.items():
         if places:
             lines += ["", _HEADINGS[name], *map(_place, places[:_SHOWN])]
@@ -40,17 +43,41 @@ def _place(place: Place) -> str:
     return f"{place.calls:10,} {text.duration(place.total):>9}  {text.printable(place.path)}{line}"
 
 
+def _remarks(figures: Figures) -> list[str]:
+    remarks = []
+    if (trees := figures.trees).calls:
+        calls = text.counted(trees.calls, "whole-tree call")
+        remarks.append(f"These include the work of {calls}, in {text.duration(trees.total)}.")
+    measured, unmeasured = figures.children
+    if measured:
+        remarks.append(f"These include the calls of {_children(measured)}.")
+    if unmeasured:
+        remarks.append(
+            f"Not measured: {_children(unmeasured)}. Only a Python that has briskfs, and that "
+            "inherits the variable BRISKFS, can be measured or sped up."
+        )
+    return [line for remark in remarks for line in textwrap.wrap(remark, _WIDTH)]
+
+
+def _children(count: int) -> str:
+    return text.counted(count, "child process", "child processes")
+
+
 def _conclusion(figures: Figures) -> list[str]:
-    advice = figures.advice
-    if advice is None:
-        return [
-            "The calls that were measured would not get clearly faster.",
-            "Imports, reads and whole-tree calls can also gain: time `briskfs run` to see.",
-        ]
-    after = figures.seconds - advice.saved_seconds
-    return [
-        *textwrap.wrap(advice.cause, 80),
-        *textwrap.wrap(advice.action, 80),
-        f"Estimated gain: {figures.seconds / after:.1f}x, "
-        f"from {text.duration(figures.seconds)} to about {text.duration(after)}.",
-    ]
+    lines = []
+    for index, advice in enumerate(figures.verdict.advice):
+        if index:
+            lines.append("")
+        if not (index and advice.command):
+            lines += textwrap.wrap(advice.cause, _WIDTH)
+        action = "Otherwise:" if index and advice.command else advice.action
+        lines += textwrap.wrap(action, _WIDTH, break_on_hyphens=False)
+        if advice.command:
+            lines.append(f"    {advice.command}")
+        after = text.duration(figures.seconds - advice.saved_seconds)
+        both = " with both" if index and not advice.command else ""
+        lines.append(
+            f"Estimated gain{both}: {figures.speedup(advice.saved_seconds):.1f}x, "
+            f"from {text.duration(figures.seconds)} to about {after}."
+        )
+    return lines or ["The calls that were measured would not get clearly faster."]

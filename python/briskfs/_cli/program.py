@@ -11,12 +11,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from importlib import machinery
-    from types import CodeType, TracebackType
+    from types import CodeType, ModuleType, TracebackType
     from typing import Any, NoReturn
 else:
     import _frozen_importlib_external as machinery
 
-_PRELOADED = frozenset(sys.modules)
 # The interpreter goes on using the launcher's globals, and holds no reference to them.
 _LAUNCHER = sys.modules.get("__main__")
 
@@ -106,7 +105,8 @@ def execute(program: list[str], on_start: "Callable[[], None]" = lambda: None) -
             if _path_starts_with_program():
                 sys.path[:0] = _working_directory()
             on_start()
-            _run_module(program[1], set_argv=True)
+            if not _run_archiver(program[1], main):
+                _run_module(program[1], set_argv=True)
             return
         if program[0] == "-c":
             sys.argv[:] = ["-c", *program[2:]]
@@ -129,16 +129,6 @@ def execute(program: list[str], on_start: "Callable[[], None]" = lambda: None) -
     except BaseException as error:
         _report_from(error.__traceback__)
         raise
-
-
-def forget_shadowed_modules() -> None:
-    """Lets the program import its own json.py, say, though the command line has loaded Python's."""
-    for name in list(sys.modules):
-        package = name.partition(".")[0]
-        if package not in _PRELOADED and package not in sys.builtin_module_names:
-            own = machinery.PathFinder.find_spec(package, sys.path[:1])
-            if own is not None and own.origin is not None:  # Not just a directory of that name.
-                del sys.modules[name]
 
 
 def _path_starts_with_program() -> bool:
@@ -178,6 +168,19 @@ def _run_module(name: str, *, set_argv: bool) -> None:
     # The function that the interpreter calls. The public ones restore `__main__` on return, while
     # threads and exit handlers still need it.
     runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]
+
+
+def _run_archiver(name: str, main: "ModuleType") -> bool:
+    """As `__main__`, these would define their classes a second time, out of the patch's reach."""
+    if name not in ("tarfile", "zipfile"):
+        return False
+    spec = machinery.PathFinder.find_spec(name)
+    if spec is None or spec.origin != os.path.join(os.path.dirname(os.__file__), f"{name}.py"):
+        return False  # The program's own, or a package, whose `__main__` imports it.
+    main.__spec__ = spec
+    sys.argv[0] = main.__file__ = spec.origin
+    __import__(name).main()
+    return True
 
 
 def _load_command(source: str, namespace: "dict[str, Any]") -> "CodeType":

@@ -1,23 +1,13 @@
+// The profiler as a profiled process sees it.
 #include "bindings/profile/profiler.h"
 
 #include "bindings/capi/module.h"
-#include "bindings/capi/pybind.h"
+#include "bindings/capi/paths.h"
 
 namespace briskfs::python {
 namespace {
 
-using profile::Figures;
-using profile::Tally;
-
-Signature signature_named(const std::string& name) {
-    constexpr std::array names = {"open",       "os_open", "file_close", "os_close", "stat",
-                                  "entry_stat", "scandir", "listdir",    "rename",   "remove"};
-    const auto* found = std::find(names.data(), names.data() + names.size(), name);
-    if (found == names.data() + names.size()) {
-        throw py::value_error("unknown signature: " + name);
-    }
-    return static_cast<Signature>(found - names.data());
-}
+using profile::Operation;
 
 py::object timed(py::handle self, py::handle function, const std::string& signature) {
     return to_object(make_timed(Ref::borrow(self.ptr()), self.cast<Profiler&>(),
@@ -33,76 +23,58 @@ void time_method(py::handle self, const py::type& owner, const py::str& name,
     PyType_Modified(type);
 }
 
-double seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
-
-py::object decode(std::string_view text) {
-    return to_object(Ref(
-        PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogatepass")));
+void note(Profiler& profiler, Operation operation, std::string_view path = {},
+          bool is_taken = false) {
+    profile::Call call;
+    call.start = Clock::now();
+    call.thread = PyThread_get_thread_ident();
+    call.operation = operation;
+    call.set(profile::taken, is_taken);
+    call.path = path;
+    profiler.journal.add(call, {});
 }
 
-py::dict operations(Profiler& profiler) {
-    py::dict result;
-    for (std::size_t index = 0; index < profile::operation_names.size(); ++index) {
-        const profile::Histogram& times = profiler.recorder.stop().operations[index];
-        result[profile::operation_names[index]] =
-            py::make_tuple(times.count(), seconds(times.total()), seconds(times.percentile(50)),
-                           seconds(times.percentile(99)));
-    }
-    return result;
-}
-
-py::dict patterns(Profiler& profiler) {
-    py::dict result;
-    for (std::size_t index = 0; index < profile::pattern_names.size(); ++index) {
-        const profile::Cost& cost = profiler.recorder.stop().patterns[index];
-        result[profile::pattern_names[index]] =
-            py::make_tuple(cost.count, seconds(cost.total), seconds(cost.elapsed));
-    }
-    return result;
-}
-
-py::dict tallies(Profiler& profiler, std::size_t limit) {
-    const auto rows = [limit](const Tally& tally, auto measure) {
-        py::list result;
-        for (const Tally::Slot& slot : tally.top(limit, measure)) {
-            result.append(
-                py::make_tuple(decode(slot.name), slot.line, slot.count, seconds(slot.total)));
-        }
-        return result;
-    };
-    const Figures& figures = profiler.recorder.stop();
-    py::dict result;
-    result["opened"] = rows(figures.opened, &Tally::Slot::count);
-    result["statted"] = rows(figures.statted, &Tally::Slot::count);
-    result["missed"] = rows(figures.missed, &Tally::Slot::count);
-    result["callers"] = rows(figures.callers, &Tally::Slot::total);
-    return result;
-}
-
-void each_event(Profiler& profiler, const py::function& visit) {
-    const Figures& figures = profiler.recorder.stop();
-    const std::string_view paths = figures.event_paths;
-    std::size_t start = 0;
-    for (const profile::Event& event : figures.events) {
-        visit(profile::operation_names[static_cast<std::size_t>(event.operation)],
-              decode(paths.substr(start, event.path_end - start)), event.thread,
-              seconds(event.start), seconds(event.duration));
-        start = event.path_end;
-    }
+void begin(Profiler& profiler, py::handle prefix, const std::string& directory, bool may_defer) {
+    profiler.journal.begin(Path(PathArgument(prefix.ptr()).view()));
+    note(profiler, Operation::start, directory, may_defer);
 }
 
 }  // namespace
 
+void OpenDescriptors::set(int descriptor, Use use) {
+    const std::lock_guard lock(mutex_);
+    if (const auto index = static_cast<std::size_t>(descriptor); descriptor >= 0) {
+        states_.resize(std::max(states_.size(), index + 1));
+        states_[index] = {use};
+    }
+}
+
+void OpenDescriptors::set_locked(int descriptor, bool is_locked) {
+    const std::lock_guard lock(mutex_);
+    if (const auto index = static_cast<std::size_t>(descriptor); index < states_.size()) {
+        states_[index].is_locked = is_locked;
+    }
+}
+
+OpenDescriptors::Use OpenDescriptors::get(int descriptor) {
+    const std::lock_guard lock(mutex_);
+    const auto index = static_cast<std::size_t>(descriptor);
+    const State state = index < states_.size() ? states_[index] : State{};
+    return state.is_locked ? std::min(state.use, Use::writing) : state.use;
+}
+
 void bind_profiler(PyObject* module) {
     bind_timed(module);
+    bind_recorder(module);
+    bind_rules(module);
     py::class_<Profiler>(module, "Profiler")
-        .def(py::init<Profiler::Libraries, std::size_t>())
+        .def(py::init<Profiler::Libraries>())
         .def("timed", timed)
         .def("time_method", time_method)
-        .def("operations", operations)
-        .def("patterns", patterns)
-        .def("tallies", tallies)
-        .def("each_event", each_event);
+        .def("begin", begin)
+        .def("note_fork", [](Profiler& profiler) { note(profiler, Operation::spawn); })
+        .def("flush", [](Profiler& profiler, bool for_good) { profiler.journal.flush(for_good); })
+        .def("mute", [](Profiler& /*profiler*/, bool is_muted) { is_profiler_muted = is_muted; });
 }
 
 }  // namespace briskfs::python

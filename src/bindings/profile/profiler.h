@@ -1,28 +1,64 @@
 // The native half of `briskfs profile`: wrappers that time the standard library's file functions.
 #pragma once
 
-#include "bindings/capi/python.h"
+#include "bindings/capi/pybind.h"
 
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "core/profile/recorder.h"
+#include "core/profile/journal.h"
 
 namespace briskfs::python {
 
-// Says where the path, the mode and the operation are to be found in a call.
-enum class Signature : std::uint8_t {
-    open,
-    os_open,
-    file_close,
-    os_close,
-    stat,
-    entry_stat,
-    scandir,
-    listdir,
-    rename,
-    remove,
+// What a timed function does, and where its arguments are to be found.
+struct Signature {
+    enum class Form : std::uint8_t {
+        path,        // A path or a descriptor comes first.
+        open,        // The builtin.
+        os_open,     // Returns a descriptor.
+        listing,     // The path may be left out.
+        file,        // A method of FileIO.
+        descriptor,  // Counts only if that came from a timed open.
+        sendfile,    // The same for its second argument.
+        lock,        // A file or its descriptor comes first.
+        flock,       // The same, but the patch also notices an unlock.
+        bare,        // Its arguments do not matter.
+        leaving,     // Not timed: the process is about to end, or to become another program.
+    };
+    std::string_view name;
+    Form form;
+    profile::Operation operation{};
+    std::uint16_t traits = 0;
+};
+
+// Raises if there is none.
+const Signature& signature_named(std::string_view name);
+
+// What each descriptor was opened for, which os.close and os.read do not say.
+class OpenDescriptors {
+public:
+    enum class Use : std::uint8_t {
+        unknown,
+        reading,
+        writing,  // In a way that the shims do not take.
+        bare,     // From an os.open that they take. They would see os.close.
+        wrapped,  // In a file object that they would have made.
+    };
+
+    void set(int descriptor, Use use);
+    void set_locked(int descriptor, bool is_locked);
+
+    // A locked file counts as merely written, since a late close could drop a lock.
+    Use get(int descriptor);
+
+private:
+    struct State {
+        Use use{};
+        bool is_locked = false;
+    };
+    std::mutex mutex_;  // Guards states_.
+    std::vector<State> states_;
 };
 
 struct Profiler {
@@ -30,30 +66,45 @@ struct Profiler {
     // passed over in the search for the calling line.
     using Libraries = std::vector<std::pair<std::string, bool>>;
 
-    Profiler(Libraries prefixes, std::size_t max_events)
-        : libraries(std::move(prefixes)), recorder(max_events) {}
+    explicit Profiler(Libraries prefixes) : libraries(std::move(prefixes)) {}
 
     const Libraries libraries;
-    profile::Recorder recorder;
+    profile::Journal journal;
+    OpenDescriptors descriptors;
 };
+
+// Set while this thread makes calls that are the profiler's own.
+inline thread_local bool is_profiler_muted = false;
 
 // A call, with the Python objects that its views point into.
 struct Observation {
     profile::Call call;
     Ref path;
+    Ref target;
     Ref code;
     Ref file;
+    int offset = 0;              // In `code`.
+    OpenDescriptors::Use use{};  // Of the descriptor that the call works on, or will open.
+
+    void record(Profiler& profiler) const;
 };
 
 // Fills in all that is known before the call. False if the call is no file operation.
 // It never raises: bad arguments are for the real function to refuse.
-bool observe(Profiler& profiler, Signature signature, Arguments arguments,
+bool observe(Profiler& profiler, const Signature& signature, Arguments arguments,
              Observation& observation);
+
+// The builtin open has made `file` from a descriptor or with an opener, which is no timed call.
+void observe_wrapping(Profiler& profiler, Arguments arguments, PyObject* file);
 
 // A callable that times `function`. Like a builtin, it does not bind as a method.
 // `owner` keeps `profiler` alive.
-Ref make_timed(Ref owner, Profiler& profiler, Ref function, Signature signature);
+Ref make_timed(Ref owner, Profiler& profiler, Ref function, const Signature& signature);
 
 void bind_timed(PyObject* module);
+
+// For the process that reports.
+void bind_recorder(PyObject* module);
+void bind_rules(PyObject* module);
 
 }  // namespace briskfs::python

@@ -1,19 +1,51 @@
 // Reads the path, the mode and the calling line out of a call that is about to be timed.
 #include "bindings/profile/profiler.h"
 
+#include <fcntl.h>
 #include <frameobject.h>
 
-#include "core/fs/mounts.h"
+#include "bindings/barriers/reach.h"
 
 namespace briskfs::python {
 namespace {
 
-using profile::Intent;
+using profile::by_scandir;
+using profile::changes;
 using profile::Operation;
-using profile::Route;
+using Form = Signature::Form;
+using Use = OpenDescriptors::Use;
+
+constexpr std::array signatures{
+    Signature{"open", Form::open, Operation::open},
+    Signature{"os_open", Form::os_open, Operation::open},
+    Signature{"file_close", Form::file, Operation::close_after_read},
+    Signature{"os_close", Form::descriptor, Operation::close_after_read},
+    Signature{"file_read", Form::file, Operation::read},
+    Signature{"os_read", Form::descriptor, Operation::read},
+    Signature{"sendfile", Form::sendfile, Operation::read},
+    Signature{"stat", Form::path, Operation::stat},
+    Signature{"entry_stat", Form::path, Operation::stat, by_scandir},
+    Signature{"scandir", Form::listing, Operation::listing, by_scandir},
+    Signature{"listdir", Form::listing, Operation::listing},
+    Signature{"rename", Form::path, Operation::rename, changes},
+    Signature{"remove", Form::path, Operation::remove, changes},
+    Signature{"mkdir", Form::path, Operation::mkdir, changes},
+    Signature{"chmod", Form::path, Operation::chmod, changes},
+    Signature{"utime", Form::path, Operation::utime, changes},
+    Signature{"other_look", Form::path, Operation::other},
+    Signature{"other_change", Form::path, Operation::other, changes},
+    Signature{"lock", Form::lock},
+    Signature{"flock", Form::flock},
+    Signature{"chdir", Form::path, Operation::chdir, changes},
+    Signature{"spawn", Form::bare, Operation::spawn, changes},
+    Signature{"tree_left", Form::bare, Operation::tree},
+    Signature{"tree_taken", Form::bare, Operation::tree, profile::taken},
+    Signature{"leaving", Form::leaving},
+};
 
 constexpr std::size_t keyword_only = SIZE_MAX;
 constexpr int max_frames = 16;
+constexpr int max_import_frames = 64;  // Each import within an import adds six.
 
 // Null if the argument was not given, or is None.
 PyObject* find(Arguments arguments, std::size_t position, const char* name) {
@@ -51,39 +83,44 @@ std::string_view view_of(Ref& text) {
                 : std::string_view();
 }
 
-void set_path(Observation& observation, PyObject* path) {
+// `path` as UTF-8, which `owner` is made to hold. Nothing if it is no path.
+std::string_view text_of(PyObject* path, Ref& owner) {
     if (path == nullptr || PyLong_Check(path)) {
-        return;
+        return {};
     }
-    Ref text = or_null(PyOS_FSPath(path));
-    if (text && PyBytes_Check(text.get())) {
-        text = or_null(PyUnicode_DecodeFSDefaultAndSize(PyBytes_AS_STRING(text.get()),
-                                                        PyBytes_GET_SIZE(text.get())));
+    owner = or_null(PyOS_FSPath(path));
+    if (owner && PyBytes_Check(owner.get())) {
+        owner = or_null(PyUnicode_DecodeFSDefaultAndSize(PyBytes_AS_STRING(owner.get()),
+                                                         PyBytes_GET_SIZE(owner.get())));
     }
-    observation.call.path = view_of(text);
-    observation.path = std::move(text);
+    return view_of(owner);
 }
 
-// A path that is relative to a descriptor would be mistaken for others of the same spelling.
-void set_path(Observation& observation, Arguments arguments, const char* name, const char* base) {
-    if (find(arguments, keyword_only, base) == nullptr) {
-        set_path(observation, find(arguments, 0, name));
-    }
-}
-
-Intent intent_of(Ref mode) {
-    const std::string_view letters = view_of(mode);
-    if (letters.find_first_of("wxa+") == letters.npos) {
-        return Intent::read;
-    }
-    return letters.find('a') != letters.npos && letters.find('+') == letters.npos ? Intent::append
-                                                                                  : Intent::write;
-}
-
-long number_of(PyObject* value) {
+// Negative if it is no number that a descriptor or flags could be.
+int number_of(PyObject* value) {
     int overflow = 0;
-    return value != nullptr && PyLong_Check(value) ? PyLong_AsLongAndOverflow(value, &overflow)
-                                                   : -1;
+    const long number =
+        value != nullptr && PyLong_Check(value) ? PyLong_AsLongAndOverflow(value, &overflow) : -1;
+    return number >= 0 && number <= INT_MAX ? static_cast<int>(number) : -1;
+}
+
+void set_paths(Observation& observation, Arguments arguments) {
+    profile::Call& call = observation.call;
+    const bool is_rename = call.operation == Operation::rename;
+    PyObject* path = find(arguments, 0, is_rename ? "src" : "path");
+    call.path = text_of(path, observation.path);
+    call.descriptor = number_of(path);
+    call.base = number_of(find(arguments, keyword_only, is_rename ? "src_dir_fd" : "dir_fd"));
+    if (is_rename) {
+        call.target = text_of(find(arguments, 1, "dst"), observation.target);
+    }
+}
+
+void set_mode(profile::Call& call, Ref mode) {
+    const std::string_view letters = view_of(mode);
+    call.set(changes, letters.find_first_of("wxa+") != letters.npos);
+    call.set(profile::appends,
+             letters.find('a') != letters.npos && letters.find('+') == letters.npos);
 }
 
 bool is_library(const Profiler& profiler, std::string_view file) {
@@ -95,11 +132,11 @@ bool is_library(const Profiler& profiler, std::string_view file) {
     return false;
 }
 
-// The innermost line outside the libraries, or else the innermost of all. False if the caller is
-// the import system, for which there is no advice to give.
-bool set_caller(const Profiler& profiler, Observation& observation) {
+// The innermost line outside the libraries, or else the innermost of all.
+void set_caller(const Profiler& profiler, Observation& observation) {
     auto owner = or_null(Py_XNewRef(reinterpret_cast<PyObject*>(PyEval_GetFrame())));
-    for (int depth = 0; owner && depth < max_frames; ++depth) {
+    int most = max_frames;
+    for (int depth = 0; owner && depth < most; ++depth) {
         auto* frame = reinterpret_cast<PyFrameObject*>(owner.get());
         PyCodeObject* code = PyFrame_GetCode(frame);
         auto code_owner = Ref(reinterpret_cast<PyObject*>(code));
@@ -107,7 +144,8 @@ bool set_caller(const Profiler& profiler, Observation& observation) {
         const std::string_view name = view_of(file);
         if (depth == 0 &&
             (name.starts_with("<frozen importlib") || name.starts_with("<frozen zipimport"))) {
-            return false;
+            observation.call.set(profile::by_import);
+            most = max_import_frames;
         }
         const bool found = !is_library(profiler, name);
         if (found || depth == 0) {
@@ -124,8 +162,9 @@ bool set_caller(const Profiler& profiler, Observation& observation) {
                                              static_cast<std::uint64_t>(offset)}) {
                 key = (key ^ part) * 0x100000001B3;
             }
-            observation.call.caller = {key, name,
-                                       [code, offset] { return PyCode_Addr2Line(code, offset); }};
+            observation.call.caller = key;
+            observation.call.file = name;
+            observation.offset = offset;
             observation.code = std::move(code_owner);
             observation.file = std::move(file);
         }
@@ -134,92 +173,158 @@ bool set_caller(const Profiler& profiler, Observation& observation) {
         }
         owner = or_null(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
     }
-    return true;
 }
 
-bool observe_file_close(PyObject* file, Observation& observation) {
+// Other descriptors are mostly pipes and sockets, whose waits are not the storage's.
+bool observe_descriptor(Profiler& profiler, int descriptor, Observation& observation) {
+    profile::Call& call = observation.call;
+    const Use use = observation.use = profiler.descriptors.get(descriptor);
+    call.descriptor = descriptor;
+    if (use != Use::unknown && call.operation == Operation::close_after_read) {
+        profiler.descriptors.set(descriptor, Use::unknown);
+        call.operation = use == Use::reading ? call.operation : Operation::close_after_write;
+    }
+    return use != Use::unknown;
+}
+
+bool observe_file(Profiler& profiler, PyObject* file, Observation& observation) {
     static PyObject* const closed = PyUnicode_InternFromString("closed");
     static PyObject* const closefd = PyUnicode_InternFromString("closefd");
     static PyObject* const mode = PyUnicode_InternFromString("mode");
     static PyObject* const name = PyUnicode_InternFromString("name");
+    profile::Call& call = observation.call;
+    const bool is_close = call.operation != Operation::read;
     if (file == nullptr || or_null(PyObject_GetAttr(file, closed)).get() != Py_False ||
-        or_null(PyObject_GetAttr(file, closefd)).get() != Py_True) {
+        (is_close && or_null(PyObject_GetAttr(file, closefd)).get() != Py_True)) {
         return false;
     }
-    const bool reads = intent_of(or_null(PyObject_GetAttr(file, mode))) == Intent::read;
-    observation.call.operation = reads ? Operation::close_after_read : Operation::close_after_write;
-    observation.call.route = Route::file_object;
-    if (const int descriptor = reads ? -1 : PyObject_AsFileDescriptor(file); descriptor >= 0) {
-        observation.call.is_shared = is_shared(storage_of(
-            descriptor, platform::examine(descriptor, platform::Detail::identity).value));
+    const int descriptor = PyObject_AsFileDescriptor(file);
+    PyErr_Clear();
+    if (is_close) {
+        call.path = text_of(or_null(PyObject_GetAttr(file, name)).get(), observation.path);
     }
-    set_path(observation, or_null(PyObject_GetAttr(file, name)).get());
-    return true;
+    if (!call.path.empty() && profiler.descriptors.get(descriptor) == Use::unknown) {
+        profile::Call opening;  // It was made by calling FileIO itself.
+        set_mode(opening, or_null(PyObject_GetAttr(file, mode)));
+        profiler.descriptors.set(descriptor, opening.has(changes) ? Use::writing : Use::reading);
+    }
+    return observe_descriptor(profiler, descriptor, observation);
 }
 
-bool observe_arguments(Profiler& profiler, Signature signature, Arguments arguments,
+// The call itself is not timed, because it may be waiting for another process.
+bool observe_lock(Profiler& profiler, Form form, Arguments arguments) {
+    constexpr int unlock = 8;  // LOCK_UN
+    if (arguments.positional >= 2) {
+        const int descriptor = PyObject_AsFileDescriptor(arguments.values[0]);
+        PyErr_Clear();
+        profiler.descriptors.set_locked(descriptor, form == Form::lock ||
+                                                        number_of(arguments.values[1]) != unlock);
+    }
+    return false;
+}
+
+bool is_taken(bool (*rule)(Arguments), Arguments arguments) {
+    try {
+        return rule(arguments);
+    } catch (const Raised&) {
+        PyErr_Clear();
+        return false;
+    }
+}
+
+bool observe_arguments(Profiler& profiler, Form form, Arguments arguments,
                        Observation& observation) {
     profile::Call& call = observation.call;
-    switch (signature) {
-    case Signature::open: {
+    switch (form) {
+    case Form::path:
+        set_paths(observation, arguments);
+        return true;
+    case Form::open: {
         // With a descriptor or an opener, the real work is a call of os.open.
         PyObject* file = find(arguments, 0, "file");
         if (file == nullptr || PyLong_Check(file) || find(arguments, 7, "opener") != nullptr) {
             return false;
         }
-        call.operation = Operation::open;
-        call.intent = intent_of(or_null(Py_XNewRef(find(arguments, 1, "mode"))));
-        set_path(observation, file);
+        set_mode(call, or_null(Py_XNewRef(find(arguments, 1, "mode"))));
+        observation.use = !call.has(changes)                ? Use::reading
+                          : is_taken(takes_open, arguments) ? Use::wrapped
+                                                            : Use::writing;
+        call.path = text_of(file, observation.path);
         return true;
     }
-    case Signature::os_open: {
-        constexpr unsigned writing = 3;  // O_WRONLY | O_RDWR, on every system.
-        call.operation = Operation::open;
-        const auto flags = static_cast<unsigned>(number_of(find(arguments, 1, "flags")));
-        call.intent = (flags & writing) != 0 ? Intent::write : Intent::read;
-        set_path(observation, arguments, "path", "dir_fd");
+    case Form::os_open:
+        call.set(changes, (number_of(find(arguments, 1, "flags")) & (O_WRONLY | O_RDWR)) != 0);
+        observation.use = !call.has(changes)                   ? Use::reading
+                          : is_taken(takes_os_open, arguments) ? Use::bare
+                                                               : Use::writing;
+        set_paths(observation, arguments);
         return true;
-    }
-    case Signature::file_close:
-        return observe_file_close(find(arguments, 0, "self"), observation);
-    case Signature::os_close:
-        return profiler.recorder.take_descriptor(
-            static_cast<int>(number_of(find(arguments, 0, "fd"))), call.operation);
-    case Signature::stat:
-        call.operation = Operation::stat;
-        set_path(observation, arguments, "path", "dir_fd");
+    case Form::listing:
+        set_paths(observation, arguments);
+        call.path = find(arguments, 0, "path") == nullptr ? "." : call.path;
         return true;
-    case Signature::entry_stat:
-        call.operation = Operation::stat;
-        call.route = Route::entry;
-        set_path(observation, find(arguments, 0, "self"));
+    case Form::file:
+        return observe_file(profiler, find(arguments, 0, "self"), observation);
+    case Form::descriptor:
+        return observe_descriptor(profiler, number_of(find(arguments, 0, "fd")), observation);
+    case Form::sendfile:
+        return observe_descriptor(profiler, number_of(find(arguments, 1, "in_fd")), observation);
+    case Form::lock:
+    case Form::flock:
+        return observe_lock(profiler, form, arguments);
+    case Form::bare:
         return true;
-    case Signature::scandir:
-    case Signature::listdir:
-        call.operation = Operation::listing;
-        call.route = signature == Signature::scandir ? Route::scandir : Route::other;
-        call.path = find(arguments, 0, "path") == nullptr ? "." : "";
-        set_path(observation, find(arguments, 0, "path"));
-        return true;
-    case Signature::rename:
-        call.operation = Operation::rename;
-        set_path(observation, arguments, "src", "src_dir_fd");
-        return true;
-    case Signature::remove:
-        call.operation = Operation::remove;
-        set_path(observation, arguments, "path", "dir_fd");
-        return true;
+    case Form::leaving:
+        profiler.journal.flush(false);
+        return false;
     }
     return false;
 }
 
 }  // namespace
 
-bool observe(Profiler& profiler, Signature signature, Arguments arguments,
+const Signature& signature_named(std::string_view name) {
+    const auto found = std::ranges::find(signatures, name, &Signature::name);
+    if (found == signatures.end()) {
+        throw py::value_error("unknown signature: " + std::string(name));
+    }
+    return *found;
+}
+
+bool observe(Profiler& profiler, const Signature& signature, Arguments arguments,
              Observation& observation) {
-    observation.call.thread = PyThread_get_thread_ident();
-    return observe_arguments(profiler, signature, arguments, observation) &&
-           set_caller(profiler, observation);
+    profile::Call& call = observation.call;
+    call.thread = PyThread_get_thread_ident();
+    call.operation = signature.operation;
+    call.traits = signature.traits;
+    if (is_profiler_muted || !observe_arguments(profiler, signature.form, arguments, observation)) {
+        return false;
+    }
+    if (static_cast<std::size_t>(call.operation) < profile::file_operations) {
+        set_caller(profiler, observation);
+    }
+    if (call.operation == Operation::close_after_write) {
+        // The import system wraps a descriptor in FileIO itself, and the patch sees to that too.
+        const bool is_by_number =
+            signature.form == Form::descriptor || call.has(profile::by_import);
+        call.set(profile::taken, observation.use == (is_by_number ? Use::bare : Use::wrapped));
+    }
+    return true;
+}
+
+void observe_wrapping(Profiler& profiler, Arguments arguments, PyObject* file) {
+    const int descriptor = PyObject_AsFileDescriptor(file);
+    PyErr_Clear();
+    if (profiler.descriptors.get(descriptor) == Use::bare && is_taken(takes_open, arguments)) {
+        profiler.descriptors.set(descriptor, Use::wrapped);
+    }
+}
+
+void Observation::record(Profiler& profiler) const {
+    // Finding a line takes time in proportion to the length of the code.
+    profiler.journal.add(call, [this] {
+        return PyCode_Addr2Line(reinterpret_cast<PyCodeObject*>(code.get()), offset);
+    });
 }
 
 }  // namespace briskfs::python

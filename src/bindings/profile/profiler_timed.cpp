@@ -13,7 +13,7 @@ struct Function {
     Ref function;
     Ref owner;
     Profiler* profiler;
-    Signature signature;
+    const Signature* signature;
 };
 using TimedFunction = Box<Function>;
 
@@ -29,7 +29,7 @@ struct Steps {
     void finish() noexcept {
         if (!recorded.exchange(true)) {
             observation.call.duration += Duration(stepping);
-            profiler->recorder.record(observation.call);
+            observation.record(*profiler);
         }
     }
 };
@@ -62,39 +62,35 @@ void destroy_listing(PyObject* self) {
 // Gives null if the function raised.
 Ref time_call(const Function& timed, Arguments arguments) {
     Observation observation;
-    if (!observe(*timed.profiler, timed.signature, arguments, observation)) {
-        return forward(timed.function.get(), arguments);
+    if (!observe(*timed.profiler, *timed.signature, arguments, observation)) {
+        Ref result = forward(timed.function.get(), arguments);
+        if (result && timed.signature->form == Signature::Form::open) {
+            observe_wrapping(*timed.profiler, arguments, result.get());
+        }
+        return result;
     }
     profile::Call& call = observation.call;
     call.start = Clock::now();
     Ref result = forward(timed.function.get(), arguments);
     call.duration = Clock::now() - call.start;
 
-    profile::Recorder& recorder = timed.profiler->recorder;
     if (!result) {
-        call.failed = true;
+        call.set(profile::failed);
         // An error that is no OSError may be for a name that no file can have.
         if (PyErr_ExceptionMatches(PyExc_OSError) == 0) {
-            call.path = {};
+            call.path = call.target = {};
         }
-        call.missing = PyErr_ExceptionMatches(PyExc_FileNotFoundError) != 0 ||
-                       PyErr_ExceptionMatches(PyExc_NotADirectoryError) != 0;
-    } else if (timed.signature == Signature::os_open) {
-        const bool reads = call.intent == profile::Intent::read;
-        recorder.remember_descriptor(check(static_cast<int>(PyLong_AsLong(result.get()))),
-                                     reads ? Operation::close_after_read
-                                           : Operation::close_after_write);
-    } else if (call.operation == Operation::listing) {
-        if (!call.path.empty()) {
-            recorder.begin_listing(call.path);
-        }
-        if (timed.signature == Signature::scandir && PyIter_Check(result.get()) != 0) {
-            return TimedListing::create(listing_type, std::move(result),
-                                        Ref::borrow(timed.owner.get()), timed.profiler,
-                                        std::move(observation));
-        }
+        call.set(profile::missing, PyErr_ExceptionMatches(PyExc_FileNotFoundError) != 0 ||
+                                       PyErr_ExceptionMatches(PyExc_NotADirectoryError) != 0);
+    } else if (call.operation == Operation::open) {
+        call.descriptor = PyObject_AsFileDescriptor(result.get());
+        PyErr_Clear();
+        timed.profiler->descriptors.set(call.descriptor, observation.use);
+    } else if (call.operation == Operation::listing && PyIter_Check(result.get()) != 0) {
+        return TimedListing::create(listing_type, std::move(result), Ref::borrow(timed.owner.get()),
+                                    timed.profiler, std::move(observation));
     }
-    recorder.record(call);
+    observation.record(*timed.profiler);
     return result;
 }
 
@@ -107,9 +103,9 @@ PyObject* call_function(PyObject* self, PyObject* const* values, std::size_t cou
 
 }  // namespace
 
-Ref make_timed(Ref owner, Profiler& profiler, Ref function, Signature signature) {
+Ref make_timed(Ref owner, Profiler& profiler, Ref function, const Signature& signature) {
     return TimedFunction::create(function_type, call_function, std::move(function),
-                                 std::move(owner), &profiler, signature);
+                                 std::move(owner), &profiler, &signature);
 }
 
 void bind_timed(PyObject* module) {
