@@ -50,7 +50,7 @@ Path installation(const Path& search_path) {
 
 // Git from Homebrew or conda has its own. That in /usr, or a wrapper in ~/bin, reads the usual one.
 Path system_config(const Path& search_path) {
-    const Path own = below(installation(search_path), "etc/gitconfig");
+    Path own = below(installation(search_path), "etc/gitconfig");
     if (is_a(platform::Type::regular, own)) {
         return own;
     }
@@ -132,7 +132,7 @@ Environment Environment::capture() {
 std::optional<Path> Environment::expand(std::string_view path) const {
     if (take_prefix(path, "%(prefix)/")) {
         const Path top = installation(search_path);
-        const Path rest = to_path(path);
+        Path rest = to_path(path);
         if (!rest.empty() && platform::is_separator(rest.front())) {
             return rest;
         }

@@ -56,7 +56,7 @@ public:
                 number = link.next;
             }
         };
-        const auto search_pieces = [&](Place place, auto byte, auto end) {
+        const auto search_pieces = [&](Place place, auto byte, const auto& end) {
             std::uint32_t hash = empty_hash;
             for (auto lengths = sets_[set].lengths[place]; lengths != 0 && byte != end;
                  lengths >>= 1U, ++byte) {
