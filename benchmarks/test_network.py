@@ -8,8 +8,9 @@ from pathlib import Path
 import pip
 import pytest
 
+from harness import behind_jobs, peers, reading_jobs
 from harness import network_jobs as jobs
-from harness import peers, reading_jobs
+from harness.network import FILES
 from harness.network_jobs import Contender
 from harness.storage import columns
 from harness.workloads import files_in
@@ -23,7 +24,7 @@ THREADS = f"{jobs.THREADS} Python threads"
 
 def before_and_after(work, given="", **options):
     patched = Contender(work, given, is_patched=True, **options)
-    return {"unpatched": Contender(work, given), "briskfs": patched}
+    return {"unpatched": Contender(work, given, **options), "briskfs": patched}
 
 
 @columns(nfs4=12, smb=15, nfs3=None, sshfs=None)
@@ -208,6 +209,79 @@ def test_network_pip(race_on_mount, lanes, files_of_pip):
     }
     with zipfile.ZipFile(pip_install.wheel()) as wheel:
         race_on_mount(contenders, size=f"{len(wheel.namelist())} files")
+
+
+behind = columns(nfs4=2.5, smb=1.8, nfs3=1.8, sshfs=None)
+
+
+@behind
+def test_network_behind_create(race_on_mount):
+    """Write-behind: new small files"""
+    race_on_mount(before_and_after(jobs.create, write_behind=True))
+
+
+@behind
+def test_network_behind_replace(race_on_mount):
+    """Write-behind: write, chmod, and rename over the old file"""
+    race_on_mount(before_and_after(behind_jobs.put_in_place, "tree", write_behind=True))
+
+
+@behind
+def test_network_behind_rename(race_on_mount):
+    """Write-behind: write, chmod, and rename to a new name"""
+    race_on_mount(before_and_after(behind_jobs.put_new_in_place, write_behind=True))
+
+
+@behind
+def test_network_behind_pip(race_on_mount, lanes, files_of_pip):
+    """Write-behind: `pip install --no-compile` of pip's own wheel, as a whole run"""
+    lanes.call_on_all(resident.load, files_of_pip)
+    contenders = {
+        "unpatched": Contender(jobs.pip, is_program=True),
+        "briskfs": Contender(behind_jobs.pip, is_program=True),
+    }
+    with zipfile.ZipFile(pip_install.wheel()) as wheel:
+        race_on_mount(contenders, size=f"{len(wheel.namelist())} files")
+
+
+@columns(nfs4=2, smb=1.8, nfs3=1.8, sshfs=None)
+def test_network_behind_compileall(race_on_mount):
+    """Write-behind: `compileall`"""
+    work, given = behind_jobs.compile_modules, behind_jobs.write_modules
+    race_on_mount(before_and_after(work, given, write_behind=True, compares=bool))
+
+
+@columns(nfs4=8, smb=8, nfs3=8, sshfs=None)
+def test_network_behind_append(race_on_mount, bench):
+    """Write-behind: appends to 40 files in turn"""
+    size = f"{behind_jobs.RECORDS_PER_FILE * bench.scaled(FILES)} records"
+    race_on_mount(before_and_after(behind_jobs.append_in_turn, write_behind=True), size=size)
+
+
+def race_clone(race_on_mount, *options):
+    settings = {"stock Mercurial": [], "briskfs": ["--config=extensions.briskfs="]}
+    race_on_mount(
+        {
+            name: Contender(
+                partial(behind_jobs.clone, [*options, *setting]),
+                behind_jobs.commit,
+                compares=behind_jobs.is_compared,
+            )
+            for name, setting in settings.items()
+        }
+    )
+
+
+@behind
+def test_network_hg_clone_pull(race_on_mount):
+    """`hg clone --pull` to the mount, with the extension"""
+    race_clone(race_on_mount, "--pull")
+
+
+@behind
+def test_network_hg_clone(race_on_mount):
+    """`hg clone` from a local disk to the mount, with the extension"""
+    race_clone(race_on_mount)
 
 
 @pytest.fixture

@@ -7,11 +7,13 @@ from functools import partial
 
 import pytest
 
-from harness import reading_jobs, trees
+from harness import behind_jobs, network_jobs, reading_jobs, trees
+from harness.race import Staged
 from harness.storage import SLOW_CLOSE, behind, columns
 from harness.workloads import contents, files_in, python, run, with_floor
 from support.netfs import pip_install
 
+VERY_SLOW_CLOSE = {"close_us": 20_000}
 WHEEL_FILES = {
     "METADATA": "Metadata-Version: 2.1\nName: sample\nVersion: 1\n",
     "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
@@ -89,9 +91,7 @@ def test_copytree(bench, storage, sample):
     race_program(bench, storage, sample, contenders, answer)
 
 
-@columns(local=0.97, slow=(2.4, SLOW_CLOSE))
-def test_pip(bench, storage, sample, wheel):
-    """`briskfs run -m pip install --no-compile` of a wheel"""
+def race_pip(bench, storage, sample, wheel, *flags):
     options = ["--no-compile", "--no-index", "--ignore-installed", "--disable-pip-version-check"]
 
     def install(launcher, root):
@@ -99,9 +99,63 @@ def test_pip(bench, storage, sample, wheel):
 
     contenders = {
         "unpatched": partial(install, []),
-        "briskfs": partial(install, ["-m", "briskfs", "run"]),
+        "briskfs": partial(install, ["-m", "briskfs", "run", *flags]),
     }
     race_program(bench, storage, sample, contenders, output)
+
+
+@columns(local=0.97, slow=(2.4, SLOW_CLOSE))
+def test_pip(bench, storage, sample, wheel):
+    """`briskfs run -m pip install --no-compile` of a wheel"""
+    race_pip(bench, storage, sample, wheel)
+
+
+@columns(local=0.97)
+def test_behind_pip(bench, storage, sample, wheel):
+    """The same with `--write-behind`"""
+    race_pip(bench, storage, sample, wheel, "--write-behind")
+
+
+def race_compileall(bench, storage, *flags):
+    files = network_jobs.tree(bench.scaled(100 if storage.slow else 3000))
+
+    def contender(*launcher):
+        def prepare(root):
+            behind_jobs.write_modules(behind(root), files)
+            return lambda root: python(*launcher, "-m", "compileall", "-q", "-d", "top", root)
+
+        return Staged(prepare)
+
+    contenders = {"unpatched": contender(), "briskfs": contender("-m", "briskfs", "run", *flags)}
+    bench.race(contenders, storage.writing(), answer=contents, size=f"{len(files):,} modules")
+
+
+@columns(slow=(None, VERY_SLOW_CLOSE))
+def test_compileall(bench, storage):
+    """`briskfs run -m compileall`"""
+    race_compileall(bench, storage)
+
+
+@columns(local=0.97)
+def test_behind_compileall(bench, storage):
+    """The same with `--write-behind`"""
+    race_compileall(bench, storage, "--write-behind")
+
+
+COLLECTSTATIC = """
+import django, django.conf, django.core.management
+apps = [f"django.contrib.{name}" for name in ("admin", "auth", "contenttypes", "staticfiles")]
+django.conf.settings.configure(INSTALLED_APPS=apps, STATIC_ROOT=out, STATIC_URL="/static/")
+django.setup()
+django.core.management.call_command("collectstatic", interactive=False)
+"""
+
+
+@columns(slow=(2, VERY_SLOW_CLOSE))
+def test_collectstatic(bench, storage):
+    """Django's `collectstatic`, patched"""
+    contenders = script(f"exec({COLLECTSTATIC!r})", "")
+    bench.race(contenders, storage.writing(), answer=output, size="the admin's files")
 
 
 @pytest.fixture(scope="session")

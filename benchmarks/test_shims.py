@@ -8,7 +8,7 @@ from mercurial import ui, vfs
 from watchdog.utils.dirsnapshot import DirectorySnapshot
 
 import briskfs
-from harness import reading_jobs, trees
+from harness import behind_jobs, network_jobs, reading_jobs, trees
 from harness.race import Staged, once
 from harness.storage import SLOW_CLOSE, SLOW_STAT, columns
 from harness.workloads import (
@@ -25,6 +25,7 @@ from harness.workloads import (
     write_files_on_threads,
 )
 from support import slowfs
+from support.publishing import with_descriptor
 
 
 def before_and_after(function, **options):
@@ -156,6 +157,42 @@ def test_patched_append(bench, storage):
     contenders = before_and_after(partial(append_by_reopening, appends=records(files, each)))
     size = f"{files} files, {each} records each"
     bench.race(contenders, storage.writing(), answer=contents, size=size)
+
+
+def race_behind(bench, storage, work):
+    files = network_jobs.tree(bench.scaled(2000))
+    contenders = before_and_after(partial(work, files=files), write_behind=True)
+    bench.race(contenders, storage.writing(), answer=contents, size=f"{len(files):,} files")
+
+
+@columns(local=0.97)
+def test_behind_create(bench, storage):
+    """Write-behind: new small files"""
+    race_behind(bench, storage, network_jobs.create)
+
+
+@columns(local=0.97, slow=(None, SLOW_CLOSE))
+def test_behind_rename(bench, storage):
+    """Write-behind: write, chmod, and rename to a new name"""
+    race_behind(bench, storage, behind_jobs.put_new_in_place)
+
+
+@columns(local=0.97)
+def test_behind_append(bench, storage):
+    """Write-behind: appends to 40 files in turn, two for each file of the size"""
+    race_behind(bench, storage, behind_jobs.append_in_turn)
+
+
+@columns(local=0.97, slow=(None, SLOW_CLOSE))
+def test_patched_descriptors(bench, storage):
+    """Writing files of 4 KiB with `os.open`, `os.write` and `os.close`"""
+    count = bench.scaled(2000)
+
+    def write(root):
+        for number in range(count):
+            with_descriptor(f"{root}/{number}", PAGE)
+
+    bench.race(before_and_after(write), storage.writing(), answer=contents, size=f"{count:,} files")
 
 
 @columns(local=0.97)

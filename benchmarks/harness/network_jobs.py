@@ -30,13 +30,16 @@ class Contender:
     """`work(root, files)`, where `files` holds the contents of the tree by relative path.
 
     `given` names what exists beforehand: "tree" at the root, or the local "source" or "archive".
-    For work that only reads, it can be a function like `work` that fills the server's directory.
+    It can also be a function like `work` that fills the server's directory. The files that are
+    left are then compared only if `compares` says so of their paths.
     """
 
     work: Callable
     given: str | Callable = ""
     is_patched: bool = False
     stat_cache: bool = False
+    write_behind: bool = False
+    compares: Callable | None = None
     is_program: bool = False  # It starts a program, whose files `resident` has loaded.
     is_peer: bool = False  # It may do less: only the contents that it leaves are checked.
 
@@ -228,7 +231,7 @@ def _timed(contender, root, files):
     if contender.is_program:
         pip_install.wheel()  # Looks it up while the host's files are in sight.
         resident.enter()
-    options = {"stat_cache": contender.stat_cache}
+    options = {"stat_cache": contender.stat_cache, "write_behind": contender.write_behind}
     with briskfs.patch(**options) if contender.is_patched else contextlib.nullcontext():
         start = time.perf_counter()
         value = contender.work(root, files)
@@ -266,5 +269,8 @@ def lap(share, contender, count):
         # The virtual clock jumps whenever client or server first needs a page of the host's files.
         _run(share, contender, tree(FILES_PER_DIRECTORY))
     seconds, value = _run(share, contender, tree(count))
-    left = {} if callable(contender.given) else _contents(share.server) | _contents(COPY)
+    left = {}
+    if contender.compares or not callable(contender.given):
+        left = _contents(share.server) | _contents(COPY)
+        left = {path: left[path] for path in filter(contender.compares, left)}
     return seconds, {"value": repr(value)} | left

@@ -107,6 +107,7 @@ void bind_controls(py::module_& module) {
         if (writes_behind != Deferral::instance().writes_behind() || !takes_descriptors) {
             write_behind::forget_successes();
         }
+        changes::note_removal({});  // They are counted only under write-behind.
         are_descriptors_taken = takes_descriptors;
         Deferral::instance().write_behind(writes_behind);
     });

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -351,6 +352,35 @@ def test_deferring_works_on_any_disk(project, tmp_path, kind):
         path.write_bytes(os.urandom(140_000))  # Splits, and so renames, revlogs that exist.
     assert BACKGROUND in hg(root, "commit", "--debug", "-m", "three", config=config)
     assert "checked 3 changesets" in hg(root, "verify", brisk=False)
+
+
+def test_an_update_records_the_true_facts_of_each_file(project, slowfs):
+    root = slowfs(close_us=1000)
+    project.copy_history(backing(root))
+    hg(root, "update", config=["worker.enabled=no"])
+    rows = [line.split() for line in hg(root, "debugstate", brisk=False).splitlines()]
+    assert len(rows) == len(hg(root, "files", brisk=False).splitlines())
+    dated = [row for row in rows if "unset" not in row and row[1] != "lnk"]
+    assert dated
+    for _, mode, size, day, moment, name in dated:
+        status = os.lstat(backing(root) / name)
+        written = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(status.st_mtime))
+        assert (int(size), f"{day} {moment}") == (status.st_size, written)
+        assert int(mode, 8) & 0o100 == status.st_mode & 0o100
+
+
+def test_a_local_clone_to_another_mount_copies_the_same_store(project, slowfs):
+    root = slowfs(close_us=300)
+    assert STORING["stream"] in hg(root, "clone", "--debug", "-U", project.root, "clone")
+    hg(root, "clone", "-U", project.root, "stock", brisk=False)
+    assert revlogs(backing(root) / "clone") == revlogs(backing(root) / "stock")
+    assert "checked 2 changesets" in hg(root / "clone", "verify", brisk=False)
+
+
+def test_a_failed_close_aborts_a_local_clone(doomed, slowfs):
+    root = slowfs(close_us=300)
+    assert NO_SPACE in hg(root, "clone", "-U", doomed.root, "clone", fails=True)
+    assert os.listdir(root) == []
 
 
 # ---- Status ----

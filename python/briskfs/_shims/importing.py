@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 _HANDLERS = {
-    "_os": (native_os, {"open": "os_open", "stat": "looks", "replace": "rename_bytecode"}),
+    "_os": (native_os, {"open": "os_open", "stat": "behind_stat", "replace": "rename_bytecode"}),
     "_io": (_io, {"open": "open", "FileIO": "file_io"}),
 }
 

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from mercurial import vfs
+from mercurial import util, vfs
 from mercurial.utils import stringutil
+
+from ._hooks import wrap
 
 if TYPE_CHECKING:
     from briskfs import Closer
@@ -26,6 +28,20 @@ def wait_through_ctrl_c(drain: Callable[[], None]) -> None:
     except KeyboardInterrupt:
         drain()
         raise
+
+
+class _Directories(threading.local):
+    """Mercurial calls mkdir before each new file, and NFS asks the server each time."""
+
+    in_use: bytes | None = None  # A file in it is closing, so it exists.
+
+    def make(self, stock: Any, name: bytes, *args: Any, **kwargs: Any) -> None:
+        """Wraps `util.makedirs`."""
+        if name != self.in_use:
+            stock(name, *args, **kwargs)
+
+
+_directories = _Directories()
 
 
 class Closes:
@@ -54,6 +70,8 @@ class Closes:
             self._close_inline(file)
         elif isinstance(file, io.IOBase):
             self._closer.close(file)
+            name = getattr(file, "name", None)
+            _directories.in_use = os.path.dirname(name) if isinstance(name, bytes) else None
         elif os.name == "nt" and not isinstance(file, vfs.closewrapbase):
             # Mercurial wraps every file on Windows, where only the last handle is slow to close.
             last = io.FileIO(os.dup(file.fileno()), "w")
@@ -81,12 +99,14 @@ class Closes:
 
                     self._ui.debug(b"briskfs: closing files in the background\n")
                     self._closer = Closer()
+                    wrap(self._ui, util, "makedirs", _directories.make)
 
     def fail(self, failure: OSError) -> None:
         self._failure = self._failure or failure
 
     def wait(self) -> None:
         """Waits for every close, and keeps any failure for `drain`."""
+        _directories.in_use = None
         if self._closer is not None and self._process == os.getpid():
             try:
                 wait_through_ctrl_c(self._closer.drain)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from mercurial import dirstate, extensions, localrepo, util, vfs
@@ -44,6 +46,8 @@ def install(ui: Any) -> None:
             wrap(ui, dirstate.dirstate, "walk", walk)
     if require(ui, localrepo, "localrepository"):
         wrap(ui, localrepo.localrepository, "transaction", _transaction)
+        wrap(ui, localrepo.localrepository, "wlock", _lock_working_directory)
+        wrap(ui, localrepo.localrepository, "lock", _lock_store)
     wrap(ui, vfs, "backgroundfilecloser", _background_closer)
 
 
@@ -78,6 +82,36 @@ def _transaction(stock: Any, repo: Any, description: bytes, *args: Any, **kwargs
 
             wrap(ui, streamclone, "_write_files", partial(_stream.write_files, ui))
     return transaction
+
+
+def _lock_working_directory(stock: Any, repo: Any, *args: Any, **kwargs: Any) -> Any:
+    from mercurial import worker
+
+    wrap(repo.ui, worker, "worker", _start_workers)
+    return stock(repo, *args, **kwargs)
+
+
+def _start_workers(stock: Any, ui: Any, cost: Any, work: Any, *args: Any, **kwargs: Any) -> Any:
+    if getattr(work, "__name__", "") == "batchget" and ui.configbool(b"briskfs", b"close"):
+        from mercurial import context
+
+        from . import _update
+
+        if wrap(ui, context.workingfilectx, "write", _update.write_file) and wrap(
+            ui, vfs.abstractvfs, "setflags", _update.set_flags
+        ):
+            work = partial(_update.get_files, work)
+    return stock(ui, cost, work, *args, **kwargs)
+
+
+def _lock_store(stock: Any, repo: Any, *args: Any, **kwargs: Any) -> Any:
+    # Until a clone has used it, it is missing or one of Mercurial's lazy modules.
+    if type(streamclone := sys.modules.get("mercurial.streamclone")) is ModuleType:
+        from . import _copying
+
+        if wrap(repo.ui, util, "copyfile", _copying.copy_file):
+            wrap(repo.ui, streamclone, "_copy_files", partial(_copying.copy_files, repo.ui))
+    return stock(repo, *args, **kwargs)
 
 
 def _background_closer(stock: Any, ui: Any, *args: Any, **kwargs: Any) -> Any:

@@ -60,7 +60,7 @@ void on_open(Event event) {
 
 void note_removal(PyObject* path) {
     if (deferral().writes_behind() || deferral().is_behind()) {
-        changes::note_removal(split(to_path(path)).name);
+        changes::note_removal(split(path == Py_None ? Path() : to_path(path)).name);
     }
 }
 
@@ -74,6 +74,7 @@ void on_rename(Event event) {
 }
 
 void on_link(Event event) {
+    note_removal(event[0]);
     finish_earlier_writes();
     await_name(event[1], event[3], LastName::is_new);
     drain_path(Report::before_publishing, event[0], Follow::yes, event[2]);
@@ -187,6 +188,7 @@ void on_database(Event event) {
 }
 
 void on_chdir(Event event) {
+    note_removal(Py_None);
     await_name(event[0]);
     if (deferral().closer().is_keeping_times()) {
         finish_closes();

@@ -29,35 +29,42 @@ bool is_any_of(PyObject* text, std::initializer_list<const char*> choices) {
            });
 }
 
-// Writers test for the directory before each file. Such a test does not show the directory's
-// times, which are all that a rename in it can change.
-bool shows_times() {
-    return !is_called_by({"exists", "lexists", "isdir", "isfile", "islink", "is_dir", "is_file",
-                          "is_symlink", "realpath", "_joinrealpath", "_realpath", "resolve",
-                          "samefile", "_path_is_mode_type"});
-}
-
 }  // namespace
 
-void await_name(PyObject* path, PyObject* base, LastName last) {
+std::optional<platform::Result<platform::Facts>> await_name(PyObject* path, PyObject* base,
+                                                            LastName last) {
     if (closer().has_renames()) {
         const Path spelling = to_path(path);
         const int descriptor = to_descriptor(base);
-        finish(without_gil([&] {
+        const auto resolution = without_gil([&] {
             return write_behind::rename_touching(
                 descriptor >= 0 ? Directory::borrow(descriptor) : Directory(), spelling, last);
-        }));
+        });
+        finish(resolution.rename);
+        return resolution.last;
     }
+    return std::nullopt;
 }
 
-void await_file(PyObject* path, PyObject* base) {
-    const auto facts =
-        Deferral::instance().is_behind() ? identify(path, Follow::yes, base) : std::nullopt;
-    if (facts && platform::type_of(facts->mode) != Type::directory) {
-        finish_file(facts->id);
-    } else if (facts && closer().has_key(queue_keys::listing(facts->id)) && shows_times()) {
-        finish(queue_keys::listing(facts->id));
+platform::Error await_file(PyObject* path, PyObject* base) {
+    if (!Deferral::instance().is_behind()) {
+        return {};
     }
+    auto found = look_up(path, Follow::no, base);
+    if (found.error) {
+        return platform::cause_of(found.error) == platform::Cause::not_found ? found.error
+                                                                             : platform::Error{};
+    }
+    if (platform::type_of(found.value.mode) == Type::symlink) {
+        found = look_up(path, Follow::yes, base);
+    }
+    const platform::FileId id = found.value.id;
+    if (platform::type_of(found.value.mode) != Type::directory) {
+        finish_file(id);
+    } else if (closer().has_key(queue_keys::listing(id)) && !is_type_test()) {
+        finish(queue_keys::listing(id));
+    }
+    return {};
 }
 
 void await_listing(PyObject* path) {
@@ -79,6 +86,12 @@ void await_unseen_listing(PyObject* path) {
     if (Deferral::instance().is_behind()) {
         finish_closes();
     }
+}
+
+bool is_type_test() {
+    return is_called_by({"exists", "lexists", "isdir", "isfile", "islink", "is_dir", "is_file",
+                         "is_symlink", "realpath", "_joinrealpath", "_realpath", "resolve",
+                         "samefile", "_path_is_mode_type"});
 }
 
 bool is_called_by(std::initializer_list<const char*> functions) {

@@ -96,18 +96,25 @@ Path to_path(PyObject* object) {
 }
 
 std::optional<Facts> identify(PyObject* object, Follow follow, PyObject* base) {
-    await_name(object, base);
+    const auto facts = look_up(object, follow, base);
+    return facts.error ? std::nullopt : std::optional(facts.value);
+}
+
+platform::Result<Facts> look_up(PyObject* object, Follow follow, PyObject* base) {
+    if (const auto found = await_name(object, base);
+        found && (follow == Follow::no || platform::type_of(found->value.mode) != Type::symlink)) {
+        return *found;
+    }
     const Path path = to_path(object);
     const int descriptor = to_descriptor(object);
     const int base_descriptor = to_descriptor(base);
-    const auto facts = without_gil([&] {
+    return without_gil([&] {
         if (descriptor >= 0) {
             return platform::examine(descriptor, Detail::identity);
         }
         return (base_descriptor >= 0 ? Directory::borrow(base_descriptor) : Directory())
             .examine(path.c_str(), follow, Detail::identity);
     });
-    return facts.error ? std::nullopt : std::optional(facts.value);
 }
 
 void finish_file(FileId id) {

@@ -56,6 +56,8 @@ Path to_path(PyObject* object);
 // dir_fd.
 std::optional<platform::Facts> identify(PyObject* object, platform::Follow follow,
                                         PyObject* base = Py_None);
+platform::Result<platform::Facts> look_up(PyObject* object, platform::Follow follow,
+                                          PyObject* base);
 
 // How a barrier treats the failed closes that it meets.
 enum class Report : std::uint8_t {

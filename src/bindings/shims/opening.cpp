@@ -71,6 +71,7 @@ platform::File Opening::open(const PathArgument& path, int flags, std::uint32_t 
     }
     platform::File file(early >= 0 ? early : open_path(path, flags, creation_mode, elapsed));
     examine(file.descriptor());
+    is_own_name = early >= 0 || ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0);
     if (early >= 0 && Deferral::instance().is_behind()) {
         finish_file(facts.value.id);  // It may be closing under another name.
     }
@@ -93,6 +94,7 @@ std::optional<Deferral::Handle> Opening::handle(const PathArgument& path) const 
     }
     Deferral::Handle made{{.facts = facts.value}, storage};
     describe(made, path);
+    made.is_own_name = is_own_name;
     return made;
 }
 
@@ -101,6 +103,7 @@ void describe(Deferral::Handle& handle, const PathArgument& path) {
     handle.closing.as_bytes = path.is_bytes();
     handle.generation = Deferral::instance().generation();
     if (is_shared(handle.storage)) {
+        handle.removals = changes::removals();
         handle.name_removals = changes::removals_of(split(path.view()).name);
     }
 }

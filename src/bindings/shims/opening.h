@@ -17,6 +17,7 @@ struct Opening {
     int descriptor = -1;
     platform::Result<platform::Facts> facts;
     Storage storage = Storage::other;
+    bool is_own_name = false;
     Duration elapsed{};  // In open(2), without any wait.
 
     // The barrier, open(2) and `examine`. Not for Windows.

@@ -5,6 +5,7 @@
 #include "bindings/barriers/pending.h"
 #include "bindings/barriers/warming.h"
 #include "bindings/capi/paths.h"
+#include "bindings/capi/stat_result.h"
 #include "bindings/capi/times.h"
 #include "bindings/shims/raw_open.h"
 #include "bindings/shims/shim.h"
@@ -24,6 +25,11 @@ bool is_true(PyObject* value) { return value == nullptr || value == Py_True; }
 bool may_queue() {
     return !platform::is_windows && Deferral::instance().concerns_opens() && !closes_at_once &&
            !has_other_audit_hooks();
+}
+
+bool follows_links(Arguments arguments) {
+    std::array<PyObject*, 2> bound{};
+    return arguments.match(std::array{"path", "follow_symlinks"}, 1, bound) && is_true(bound[1]);
 }
 
 void stop_warmer() {
@@ -151,11 +157,27 @@ Ref handle_mkdir(PyObject* original, Arguments arguments) {
         return forward(original, arguments);
     }
     const Path path = to_path(name.get());
-    if (without_gil([&] { return write_behind::holds_closing_file(path); })) {
+    if (without_gil([&] { return write_behind::directory_in_use(path); })) {
         return fail(exception_for(platform::error_for(platform::Cause::exists), name.get()));
     }
     const std::array values{name.get(), arguments.values[arguments.positional - 1]};
     return forward(original, {values.data(), arguments.positional});
+}
+
+Ref handle_behind_stat(PyObject* original, Arguments arguments) {
+    if (!platform::is_windows && Deferral::instance().is_behind() && arguments.positional == 1 &&
+        is_plain_path(arguments.values[0]) && follows_links(arguments)) {
+        const Path path = to_path(arguments.values[0]);
+        const auto facts = without_gil([&] { return write_behind::directory_in_use(path); });
+        if (facts && is_type_test()) {
+            return to_stat_result(
+                {.inode = facts->id.inode, .device = facts->id.device, .mode = facts->mode});
+        }
+        const platform::Error missing = await_file(arguments.values[0]);
+        return missing ? fail(exception_for(missing, arguments.values[0]))
+                       : forward(original, arguments);
+    }
+    return handle_look(original, arguments);
 }
 
 Ref handle_look(PyObject* original, Arguments arguments) {

@@ -34,6 +34,7 @@ Ref reuse(const PathArgument& path, Facts& facts) {
     facts = handle->closing.facts;
     Ref raw;
     try {
+        const OpenWaiver waiver(is_shared(handle->storage));  // A lookup may be a request.
         raw_file::audit_open(Mode::append, path.object());
         raw = raw_file::adopt(Mode::append, handle->closing.file, path.object(), facts.block_size);
     } catch (const Raised&) {

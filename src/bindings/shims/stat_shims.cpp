@@ -64,8 +64,8 @@ Ref handle(PyObject* original, Arguments arguments, Follow usual) {
     if (!path) {
         return handle_look(original, arguments);
     }
-    await_file(path.get());
     if (uses_cache) {
+        await_file(path.get());
         if (auto result = cached_stat(path.get(), follows == Py_False ? Follow::no : usual)) {
             return std::move(*result);
         }
@@ -75,7 +75,7 @@ Ref handle(PyObject* original, Arguments arguments, Follow usual) {
     const Py_ssize_t named =
         arguments.keywords != nullptr ? PyTuple_GET_SIZE(arguments.keywords) : 0;
     std::copy_n(arguments.values + 1, named, values.begin() + 1);
-    return forward(original, {values.data(), 1, arguments.keywords});
+    return handle_behind_stat(original, {values.data(), 1, arguments.keywords});
 }
 
 }  // namespace

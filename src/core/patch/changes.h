@@ -32,8 +32,9 @@ bool has_running_child();
 void note_opened_for_writing(PathView name);
 bool was_opened_for_writing(PathView name);
 
-// The program is about to remove or rename something, or to rename a file over it. The counts are
-// of all such calls, and of those for one name. Other names may be taken for it.
+// The program is about to change which paths lead to a file that exists: by a remove, a rename, a
+// link or a chdir. The counts are of all such calls, and of those for one name. Other names may be
+// taken for it.
 void note_removal(PathView name);
 std::uint64_t removals();
 std::uint64_t removals_of(PathView name);

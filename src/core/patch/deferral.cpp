@@ -21,6 +21,13 @@ struct Life {
 constexpr Life local_life{250ms, 2s};
 constexpr Life shared_life{5s, 10s};  // There, one round of opening many logs takes seconds.
 
+struct LatestClosed {
+    std::size_t path_hash = 0;
+    std::uint64_t removals = 0;
+    Facts facts;
+};
+thread_local LatestClosed latest;
+
 void submit(Closer& closer, ClosingFile& closing) {
     const auto [prefix, name] = split(closing.path);
     Closer::Prepared prepared =
@@ -76,8 +83,15 @@ Deferral::Closed Deferral::close_shared(Handle handle) {
         return {};
     }
     counters::count(counters::closes_deferred);
+    latest = {handle.is_own_name ? PathHash{}(closing.path) : 0, handle.removals, closing.facts};
     submit(closer_, closing);
     return {.was_deferred = true};
+}
+
+std::optional<Facts> Deferral::latest_closed(PathView path) {
+    return latest.path_hash == PathHash{}(path) && latest.removals == changes::removals()
+               ? std::optional(latest.facts)
+               : std::nullopt;
 }
 
 Deferral::Closed Deferral::close(Handle handle) {
@@ -184,9 +198,41 @@ Deferral::Handle Deferral::take(KeptMap::iterator kept) {
     return handle;
 }
 
+// Under write-behind only the program changes names on a share, so while it has changed none, the
+// spelling finds the file. On SMB both a lookup and a seek to the end would be requests.
+std::optional<Deferral::Handle> Deferral::reuse_unchecked(PathView path) {
+    std::unique_lock lock(mutex_);
+    const auto found = std::ranges::find_if(kept_, [&](const auto& kept) {
+        const Handle& handle = kept.second.handle;
+        return handle.closing.path == path && is_shared(handle.storage) &&
+               handle.removals == changes::removals();
+    });
+    if (found == kept_.end()) {
+        return std::nullopt;
+    }
+    found->second.handle.closing.owners.add(this_thread());
+    Handle handle = take(found);
+    lock.unlock();
+    platform::File& file = handle.closing.file;
+    const auto held = platform::examine(file.descriptor(), Detail::identity);
+    if (is_renumbered(handle.closing, held)) {
+        file.release();
+        return std::nullopt;
+    }
+    if (held.error || held.value.mode != handle.closing.facts.mode ||
+        (file.position().value != held.value.size && file.seek_to_end())) {
+        give_up(std::move(handle));
+        return std::nullopt;
+    }
+    return handle;
+}
+
 std::optional<Deferral::Handle> Deferral::reuse(const Char* path) {
     if (!may_keep_path(path)) {
         return std::nullopt;  // Without a stat, which on another mount may be a request.
+    }
+    if (auto handle = writes_behind_ ? reuse_unchecked(path) : std::nullopt) {
+        return handle;
     }
     // On a share, asking for the times would send the data that keeping the handle holds back.
     const Detail detail = writes_behind_ ? Detail::identity : Detail::times;

@@ -29,7 +29,10 @@ public:
         Storage storage = Storage::other;
         std::uint64_t generation = 0;  // When it was opened.
         Instant kept_since{};
-        std::uint64_t name_removals = 0;  // When it was opened: see `changes::removals_of`.
+        // On a shared mount, as they were when it was opened: see `changes::removals`.
+        std::uint64_t removals = 0;
+        std::uint64_t name_removals = 0;
+        bool is_own_name = false;  // The path is known not to end in a link.
     };
     struct Closed {
         platform::Error error;      // Of a close that ran at once.
@@ -50,6 +53,10 @@ public:
     [[nodiscard]] std::optional<Handle> reuse(const Char* path);
     void give_up(Handle handle);
     [[nodiscard]] std::size_t kept_count() const { return kept_count_; }
+
+    // The file that this thread last closed late on a share, if `path` surely still names it. On
+    // SMB a lookup of a file that has just been written is a request.
+    [[nodiscard]] static std::optional<platform::Facts> latest_closed(PathView path);
 
     // ---- Barriers ----
 
@@ -110,6 +117,7 @@ private:
 
     Deferral();
     Closed close_shared(Handle handle);
+    std::optional<Handle> reuse_unchecked(PathView path);
     bool may_wait(const Handle& handle);
     bool keep(Handle& handle, Instant now);
     Handle take(KeptMap::iterator kept);

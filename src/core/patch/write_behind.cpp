@@ -46,14 +46,15 @@ Path parent_of(PathView path) { return Path(split(path).prefix).append(1, '.'); 
 bool is_regular(const Facts& facts) { return platform::type_of(facts.mode) == Type::regular; }
 
 // The file that has the name `path` once the queue has run, if something is queued for it.
-std::optional<Facts> pending_file(const Path& path) {
+std::optional<Facts> pending_file(const Path& path, PathView spelling) {
     if (const auto renamed = closer().renamed_to(path)) {
         return renamed;
     }
-    if (rename_touching({}, path, LastName::is_new) != 0) {
+    if (rename_touching({}, path, LastName::is_new).rename != 0) {
         return std::nullopt;
     }
-    const auto [facts, error] = look(path);
+    const auto latest = Deferral::latest_closed(spelling);
+    const auto [facts, error] = latest ? platform::Result<Facts>{*latest} : look(path);
     if (error || !is_regular(facts) || facts.links != 1 ||
         facts.user != platform::effective_user()) {
         return std::nullopt;
@@ -143,7 +144,9 @@ Verdict try_to_queue(const Call& call, void (*before_replacing)()) {
     const Kind kind = call.spelling.kind;
     Closer::FollowUp plan{.failure = call.spelling, .is_cache = call.is_cache};
     plan.path = absolute_path(call.spelling.path).value;
-    const auto file = is_listable(split(plan.path).name) ? pending_file(plan.path) : std::nullopt;
+    const auto file = is_listable(split(plan.path).name)
+                          ? pending_file(plan.path, call.spelling.path)
+                          : std::nullopt;
     if (!file) {
         return {};
     }
@@ -212,8 +215,10 @@ void note_unseen_entries(platform::FileId directory, bool are_there) {
     }
 }
 
-Key rename_touching(const Directory& base, Path path, LastName last) {
+Resolution rename_touching(const Directory& base, Path path, LastName last) {
     constexpr int most_links = 40;
+    const Path whole = path;
+    Resolution resolution;
     for (int links = 0; links <= most_links; last = LastName::is_looked_up) {
         while (!path.empty() && platform::is_separator(path.back())) {
             path.pop_back();
@@ -225,10 +230,13 @@ Key rename_touching(const Directory& base, Path path, LastName last) {
         if (closer().has_key(queue_keys::name(name))) {
             const Key key = queue_keys::entry(look(parent_of(path), base).value.id, name);
             if (closer().has_key(key)) {
-                return key;
+                return {key};
             }
         }
         const auto found = last == LastName::is_new ? platform::Result<Facts>{} : look(path, base);
+        if (last == LastName::is_looked_up && path == whole) {
+            resolution.last = found;
+        }
         if (last == LastName::is_new || is_missing(found.error)) {
             path = Path(prefix);  // A name on the way may be about to become a file, or cease to.
         } else if (platform::type_of(found.value.mode) == Type::symlink) {
@@ -239,12 +247,16 @@ Key rename_touching(const Directory& base, Path path, LastName last) {
             break;
         }
     }
-    return 0;
+    return resolution;
 }
 
-bool holds_closing_file(const Path& directory) {
-    return closer().has_key(queue_keys::folder(as_prefix(directory))) &&
-           platform::type_of(look(directory).value.mode) == Type::directory;
+std::optional<Facts> directory_in_use(const Path& path) {
+    if (!Deferral::instance().writes_behind() || path.empty() ||
+        !closer().has_key(queue_keys::folder(as_prefix(path)))) {
+        return std::nullopt;
+    }
+    const Facts facts = look(path).value;
+    return platform::type_of(facts.mode) == Type::directory ? std::optional(facts) : std::nullopt;
 }
 
 bool may_open_first(PathView path) {

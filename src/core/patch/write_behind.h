@@ -43,14 +43,20 @@ void forget_successes();
 // because no barrier sees a stat of those entries.
 void note_unseen_entries(platform::FileId directory, bool are_there);
 
-// The key of a queued rename that affects what `path` leads to, or zero. A call that makes a new
+// Finds the key of a queued rename that affects what `path` leads to. A call that makes a new
 // name follows no link there, so it saves the request of looking that name up.
 enum class LastName : bool { is_new, is_looked_up };
-queue_keys::Key rename_touching(const platform::Directory& base, Path path, LastName last);
+struct Resolution {
+    queue_keys::Key rename = 0;
+    std::optional<platform::Result<platform::Facts>>
+        last;  // Of `path` itself, if it was looked up.
+};
+Resolution rename_touching(const platform::Directory& base, Path path, LastName last);
 
-// If so it surely exists. Installers call mkdir before each file, and NFS asks the server each
+// What the kernel remembers of `path`, if a file in that directory is closing, so that it surely
+// exists. Installers make sure of the directory before each file, and NFS asks the server each
 // time.
-bool holds_closing_file(const Path& directory);
+std::optional<platform::Facts> directory_in_use(const Path& path);
 
 // Whether a file can be opened under this name before its barrier, given that the name is not a
 // link. That saves a request, and nothing queued can then tell the difference.

@@ -79,7 +79,7 @@ void Closer::release_follow_ups(FileId id) {
 // The kernel lets only one create or rename into a directory at a time, so a rename would hold up
 // the program's next file there. It waits until the program moves on, pauses or needs it.
 bool Closer::is_held(const Job& rename) {
-    constexpr Duration pause = 100ms;
+    const Duration pause = std::clamp<Duration>(30 * pool_.latency(), 50ms, 500ms);
     return rename.follow_up->folder != 0 && rename.follow_up->folder == latest_folder_ &&
            rename.receipt->ticket > hurried_ && jobs_.size() < default_pending / 2 &&
            Clock::now() < latest_close_ + pause && pool_.wake_at(latest_close_ + pause);
