@@ -181,3 +181,8 @@ def test_the_command_can_be_pasted(tmp_path, slowfs):
     command = json.loads((tmp_path / "out").read_text())["advice"]["command"]
     assert command.isprintable() and command.startswith(f"{sys.executable} -m briskfs run -c ")
     assert subprocess.check_output(["bash", "-c", command], cwd=root, text=True) == printed
+
+
+def test_no_rename_is_queued_in_a_program_with_an_audit_hook(tmp_path, slowfs):
+    source = "import sys; sys.addaudithook(lambda *_: None)" + textwrap.dedent(RENAMING)
+    assert changes(figures_of(tmp_path, slowfs(**SLOW_CLOSE), source)) == []

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <frameobject.h>
 
+#include "bindings/barriers/barriers.h"
 #include "bindings/barriers/reach.h"
 
 namespace briskfs::python {
@@ -232,12 +233,24 @@ bool is_taken(bool (*rule)(Arguments), Arguments arguments) {
     }
 }
 
+// Whether write-behind could queue this chmod, utime or rename, if its file is still closing.
+bool may_be_queued(Arguments arguments) {
+    static std::atomic<bool> has_audit_hook{false};  // Asking is an event, so a hook hears it once.
+    has_audit_hook = has_audit_hook || !may_bypass_python();
+    return !platform::is_windows && !has_audit_hook && number_of(find(arguments, 0, "fd")) < 0 &&
+           (arguments.positional > 1 || arguments.keywords != nullptr);
+}
+
 bool observe_arguments(Profiler& profiler, Form form, Arguments arguments,
                        Observation& observation) {
     profile::Call& call = observation.call;
     switch (form) {
     case Form::path:
         set_paths(observation, arguments);
+        if (call.operation == Operation::rename || call.operation == Operation::chmod ||
+            call.operation == Operation::utime) {
+            call.set(profile::taken, call.base < 0 && is_taken(may_be_queued, arguments));
+        }
         return true;
     case Form::open: {
         // With a descriptor or an opener, the real work is a call of os.open.

@@ -56,7 +56,7 @@ enum Trait : std::uint16_t {
     by_scandir = 1U << 3U,  // A listing, or the stat of one of its entries.
     changes = 1U << 4U,     // It may change the disk.
     appends = 1U << 5U,
-    taken = 1U << 6U,  // The patch's rules admit this close, tree call or process.
+    taken = 1U << 6U,  // The patch's rules would put it on a thread, or admit this process.
 };
 inline constexpr std::array trait_names = {"failed",  "missing", "by_import", "by_scandir",
                                            "changes", "appends", "taken"};

@@ -1,14 +1,11 @@
 """Written files: late closes, kept handles, and the queue of write-behind."""
 
-import sys
-
 from briskfs import _core
 from briskfs._cli.profile_calls import APPENDS, CHANGES, FAILED, MISSING, TAKEN, Call
 from briskfs._cli.profile_model.storage import CACHED, Storage, Threads
 
 _HAND_OVER = 15e-6  # What stays of a call that is queued: waking a thread.
-_KEPT_FOR = 0.25
-_QUEUED = () if sys.platform == "win32" else ("chmod", "utime", "rename")
+_KEPT_FOR = {False: 0.25, True: 5}  # Seconds without an append, by whether the mount is shared.
 
 
 class Closing:
@@ -22,7 +19,7 @@ class Closing:
         self._missing: set[str] = set()  # The kernel remembers these.
         self._worked: set[tuple[str, int]] = set()
         self._appended: set[str] = set()
-        self._kept: dict[str, float] = {}  # Since when.
+        self._kept: dict[str, float] = {}  # Until when.
 
     @staticmethod
     def reason(call: Call) -> str:
@@ -43,7 +40,7 @@ class Closing:
         if operation == "close_after_write":
             return self._close(call, call.place, now, cost)
         if operation == "open" and call.traits & APPENDS:
-            if now - self._kept.pop(call.path, -_KEPT_FOR) < _KEPT_FOR:
+            if now < self._kept.pop(call.path, 0):
                 return min(cost, CACHED)
         if self._write_behind:
             return self._behind(call, call.place, now, cost)
@@ -60,7 +57,7 @@ class Closing:
         is_slow, is_slow_to_reopen = self._rules.close(place, call.seconds, reopening)
         if opening.traits & APPENDS:
             if place.is_shared or (is_slow_to_reopen and call.path in self._appended):
-                self._kept[call.path] = now
+                self._kept[call.path] = now + _KEPT_FOR[place.is_shared]
                 return min(cost, CACHED)
             self._appended.add(call.path)
         if not (is_slow or place.is_shared):
@@ -74,15 +71,15 @@ class Closing:
             self._missing.add(call.path)
         # The first call of each kind on a mount shows whether the rest are sure to work.
         has_worked = (operation, place.mount) in self._worked
-        if done > now and operation in _QUEUED and not call.traits & FAILED and call.descriptor < 0:
+        if done > now and call.traits & TAKEN and not call.traits & FAILED:
             self._worked.add((operation, place.mount))
             if has_worked and operation == "rename":
                 return min(cost, self._rename(call, place, now, cost))
             if has_worked:
                 self._queue(call, self._threads.run(done, cost))
                 return min(cost, _HAND_OVER)
-        if operation == "mkdir" and self._renames_done_in.get(call.path, 0) > now:
-            return min(cost, _HAND_OVER)  # It is known to exist.
+        if operation in ("mkdir", "stat") and self._renames_done_in.get(call.path, 0) > now:
+            return min(cost, _HAND_OVER)  # The directory is known to exist.
         if operation == "rename":  # It overtakes no earlier write.
             done = self._all_done
         elif operation == "listing":
