@@ -30,7 +30,7 @@ SMOKE_ROW = "test_network_create[sshfs]"  # Needs no guest, so every quick run c
 
 if sys.platform != "linux":  # These need /proc, mounts, signals or fd.
     collect_ignore = [
-        f"test_{name}.py" for name in ("costs", "harness", "ignoring", "profile", "trees")
+        f"test_{name}.py" for name in ("costs", "harness", "ignoring", "profile", "tools", "trees")
     ]
 
 

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from harness.storage import SLOW_CLOSE, SLOW_STAT, columns
+from harness.tool_laps import advised_change
 from harness.workloads import entries_in, files_in, python
 
 ROUNDS = 3
@@ -56,15 +57,14 @@ def estimate_error(place, program, *arguments):
             printed = python(*launcher, program, root, *arguments)
             return time.perf_counter() - start, printed
 
-    start_up, plain, fast, estimates = [], [], [], []
+    plain, fast, estimates = [], [], []
     for _ in range(ROUNDS):
         seconds, printed = timed("-m", "briskfs", "profile", "--json")
-        advice = json.loads(printed)["advice"] or {"change": "run", "speedup": 1}
-        estimates.append((seconds, advice["speedup"]))
-        start_up.append(timed("-c", "")[0])  # A profile begins once Python has started.
+        change = advised_change(figures := json.loads(printed))
+        estimates.append((seconds, figures["estimates"][change]))
         plain.append(timed()[0])
-        fast.append(timed("-m", "briskfs", *advice["change"].split())[0])
-    real = (min(plain) - min(start_up)) / (min(fast) - min(start_up))
+        fast.append(timed("-m", "briskfs", *change.split())[0])
+    real = min(plain) / min(fast)
     return abs(min(estimates)[1] / real - 1) * 100
 
 
@@ -98,7 +98,7 @@ def test_profile_overhead(bench, script, tmp_path):
 
 
 def test_profile_memory(bench, script, tmp_path):
-    """Peak memory that `briskfs profile` adds to a program"""
+    """Peak memory that `briskfs profile` adds to the program's process"""
     count = bench.scaled(1_000_000)
     program = script(MANY_PATHS), str(count)
     profiled = python("-m", "briskfs", "profile", "--output", tmp_path / "report", *program)

@@ -6,10 +6,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from harness.results import RATIO, amount
+from harness.results import RATIO, amount, duration
+from harness.tool_rows import BEHIND, LOCAL, PLAIN, RUN
 
 COLOURS = {"briskfs": "#1f6fb2", "others": "#a9b0b8", "the limit": "#e0a030"}
 OURS, OTHERS, LIMIT = COLOURS
+TOOL_COLOURS = {PLAIN: "#a9b0b8", RUN: "#7db3dd", BEHIND: "#1f6fb2", LOCAL: "#e0a030"}
 INCHES_PER_BAR = 0.27
 TARGET = {"color": "#c0392b", "marker": "^", "markersize": 5, "linestyle": "", "zorder": 3}
 
@@ -66,4 +68,31 @@ def save(path, panels, one_scale):
     if any(bar.target for bar in every):
         keys.append(Line2D([], [], label="target", **TARGET))
     figure.legend(handles=keys, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
+    figure.savefig(path, dpi=120, metadata={"Software": None})
+
+
+def save_tools(path, title, tools):
+    """Draws the times of `tools`, which are `ToolRow`s, in two columns. Each has its own scale."""
+    lines = -(-len(tools) // 2)
+    figure = Figure((9, 1.05 * lines + 0.85), layout="constrained")
+    grid = figure.subplots(lines, 2, squeeze=False).flatten()
+    for axes in grid:
+        axes.set_axis_off()
+    for axes, tool in zip(grid, tools, strict=False):
+        for place, (name, colour) in enumerate(TOOL_COLOURS.items()):
+            seconds = tool.race.seconds[name]
+            label = f"{seconds:.1f} s" if seconds >= 0.095 else duration(seconds)
+            if name in (RUN, BEHIND):
+                label += f"   {tool.gain(name):.1f}{RATIO}, {round(tool.removed(name) * 100)}%"
+            axes.barh(place, seconds, 0.8, color=colour)
+            axes.annotate(
+                label, (seconds, place), (4, 0), textcoords="offset points", va="center", fontsize=9
+            )
+        axes.set_xlim(0, 1.45 * max(tool.race.seconds[name] for name in TOOL_COLOURS))
+        axes.set_ylim(len(TOOL_COLOURS) - 0.4, -0.6)
+        axes.set_title(tool.title, loc="left", fontsize=10, fontweight="bold", pad=2)
+    note = "Each label gives the time, the speed-up, and the share of the network's cost removed."
+    figure.suptitle(f"{title}\n{note}", fontsize=10)
+    keys = [Patch(color=colour, label=name) for name, colour in TOOL_COLOURS.items()]
+    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
     figure.savefig(path, dpi=120, metadata={"Software": None})

@@ -49,10 +49,14 @@ class Lanes:
     def call_on_all(self, function, *arguments):
         return self.share_out([(function, *arguments)] * len(self._lanes))
 
-    def share_out(self, calls):
-        """The results of `calls`, each of which is a function and its arguments for `Rig.call`."""
+    def start(self, calls):
+        """A future for each of `calls`, which are a function and its arguments for `Rig.call`."""
         lanes = itertools.cycle(self._lanes)
-        futures = [next(lanes).submit(*call) for call in calls]
+        return [next(lanes).submit(*call) for call in calls]
+
+    def share_out(self, calls):
+        """The results of such calls."""
+        futures = self.start(calls)
         try:
             return [future.result() for future in futures]
         except BaseException:  # The other calls would run on into the next row.

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
-from harness import charts
+from harness import charts, tool_rows
 from harness.charts import Bar
 from harness.results import MOUNTS, NO_DELAY, RATIO, ROUND_TRIP_MS, amount, duration
+from harness.tool_rows import ADVISED, BEHIND, LOCAL, NO_GAIN, PLAIN, RUN, TOLERANCE
 
 INTRODUCTION = """\
 # Performance
@@ -44,6 +45,17 @@ side, each with a server of its own. A figure is from one run, unless `--rounds`
 rows that name `briskfs run` are whole runs, from the interpreter's start to its exit. The packages
 that such a row imports are on the mount, with their bytecode, except in `pip install`. Python and
 briskfs are on a local disk. Other programs, such as `cp`, are timed on NFSv4.2 and SMB only."""
+
+TOOLS_METHOD = f"""\
+Each time is one whole run of an unchanged tool, with cold caches and a {ROUND_TRIP_MS} ms round
+trip. The tool's packages and its project are on the mount, and Python is not. The last time is
+that of the same files on the server's own disk. A percentage is the share of the network's cost
+that is removed: (plain - briskfs) / (plain - local).
+[Benchmarking](benchmarking.md#ten-real-tools) has the method.
+
+```sh
+pytest benchmarks/test_tools.py --network
+```"""
 
 NETWORK_HEADLINE = {
     "network_import_pip": "import pip, under briskfs run",
@@ -252,6 +264,51 @@ def _network(rows):
     return blocks
 
 
+def _tools_table(tools):
+    def cell(tool, name):
+        time, share = duration(tool.race.seconds[name]), round(tool.removed(name) * 100)
+        return f"{time}, **{amount(tool.gain(name))}**, {share}%" if name in (RUN, BEHIND) else time
+
+    names = (PLAIN, RUN, BEHIND, LOCAL)
+    header = ["Tool", "Work", "Plain", f"`{RUN}`", f"`{BEHIND}`", "Local disk"]
+    return _table(header, [[t.title, t.size, *(cell(t, name) for name in names)] for t in tools])
+
+
+def _estimates(tools):
+    """How the profiler's advice for each tool turned out."""
+    close = sum(abs(tool.error()) <= TOLERANCE for tool in tools)
+    empty = sum(tool.estimate.value > 1 and tool.gain(ADVISED) < NO_GAIN for tool in tools)
+    lines = [
+        [
+            tool.title,
+            f"`{tool.estimate.work}`" if tool.estimate.value > 1 else "none",
+            amount(tool.estimate.value),
+            amount(tool.gain(ADVISED)),
+            f"{round(tool.error() * 100):+}%",
+            f"{round(tool.removed(ADVISED) * 100)}%",
+        ]
+        for tool in tools
+    ]
+    return [
+        f"The estimate of [`briskfs profile`](profiling.md) is within {TOLERANCE:.0%} of the"
+        f" measured speed-up for {close} of these {len(tools)} tools. It promises a gain that turns"
+        f" out to be none for {empty or 'none'} of them.",
+        _table(["Tool", "Advice", "Estimated", "Measured", "Error", "Cost removed"], lines),
+    ]
+
+
+def _tools(rows, docs):
+    """The blocks of the section on real tools: a chart and two tables for each mount."""
+    blocks = []
+    for protocol, name in MOUNTS.items():
+        if tools := tool_rows.on_mount(rows, protocol):
+            title = f"Unchanged tools on {tools[0].race.storage}, cold caches"
+            charts.save_tools(docs / "charts" / f"tools-{protocol}.png", title, tools)
+            blocks += [f"### Tools on {name}", f"![{title}](charts/tools-{protocol}.png)"]
+            blocks += [_tools_table(tools), *_estimates(tools)]
+    return ["## Real tools on real mounts", TOOLS_METHOD, *blocks] if blocks else []
+
+
 def write(results, docs):
     """Writes the page and its charts into the directory `docs`, and returns the page's path."""
     (docs / "charts").mkdir(parents=True, exist_ok=True)
@@ -266,6 +323,7 @@ def write(results, docs):
     aimed = [row for row in rows if row.target is not None]
     modules = _grouped(rows, lambda row: row.module)
     studied, on_mounts = modules.pop("study", []), modules.pop("network", [])
+    modules.pop("tools", None)
     blocks = [
         INTRODUCTION.format(times=RATIO, round_trip=ROUND_TRIP_MS, inputs=results.inputs),
         chart(
@@ -276,6 +334,7 @@ def write(results, docs):
         ),
         f"{sum(not row.missed() for row in aimed)} of the {len(aimed)} rows that have a target"
         ' reach it. The tables mark the others as "missed".',
+        *_tools(results.rows, docs),
         *(_network(on_mounts) if on_mounts else []),
         "## Hardware and versions",
         _table(["Part", "Measured with"], list(results.machine.items())),
