@@ -134,7 +134,7 @@ void bind_controls(py::module_& module) {
         for (const py::handle suffix : py::module_::import("_imp").attr("extension_suffixes")()) {
             suffixes.emplace_back(PathArgument(suffix.ptr()).view());
         }
-        if (!is_stat_cache_on.exchange(caches_stats)) {
+        if (!is_stat_cache_on.exchange(caches_stats) && !Deferral::instance().writes_behind()) {
             changes::forget_children();  // Those from before count as other processes.
         }
         overwriting::forget();

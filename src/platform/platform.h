@@ -340,7 +340,8 @@ public:
 
     [[nodiscard]] bool is_open() const { return descriptor_ >= 0; }
     [[nodiscard]] int descriptor() const;
-    int release();  // Gives up ownership.
+    int release();                          // Gives up ownership.
+    static File duplicate(int descriptor);  // Not open if that fails.
 
     // Removes what it wrote from the front of `data`: all of it, unless it fails.
     [[nodiscard]] Error write(std::string_view& data) const;

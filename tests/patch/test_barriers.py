@@ -60,6 +60,15 @@ def test_no_process_starts_over_a_failed_close(slow, spawn):
     assert "CloseError: [Errno 28] No space left on device: 'fail-close'" in done.stderr
 
 
+def test_a_move_to_another_mount_keeps_the_source_if_the_close_fails(tmp_path, slow, deferring):
+    (tmp_path / "source").write_text("data")
+    with pytest.raises(briskfs.CloseError):
+        shutil.move(tmp_path / "source", slow / "fail-close")
+    assert (tmp_path / "source").read_text() == "data"
+    with pytest.raises(briskfs.CloseError):
+        briskfs.drain()
+
+
 def test_a_flock_ends_with_close(tmp_path, deferring):
     for _ in range(20):
         with open(tmp_path / "lock", "a") as file:

@@ -16,7 +16,7 @@ import pytest
 import briskfs
 from support.helpers import open_descriptors, posix_only, run, run_unprivileged
 from support.publishing import with_open
-from support.slowfs import backing
+from support.slowfs import backing, counts
 
 pytestmark = posix_only
 OLD = (10**9, 10**9)
@@ -150,6 +150,7 @@ def test_a_child_finds_everything(behind):
 
 def test_nothing_is_queued_while_a_child_runs(share, behind):
     with subprocess.Popen(["sh", "-c", "read name; cat $name"], stdin=-1, stdout=-1) as child:
+        briskfs.patch().undo()
         publish("final")
         assert child.communicate(b"final\n")[0] == b"new"
 
@@ -256,9 +257,68 @@ def test_a_file_whose_close_failed_leaves_the_old_one_and_stops_later_renames(sh
     ]
     assert sorted(os.listdir()) == ["another", "draft", "fail-close", "final"]
     assert Path("final").read_text() == "old"
-    briskfs.drain()
+    with pytest.raises(briskfs.CloseError):
+        briskfs.drain()
     publish("marker")
     assert Path("marker").read_text() == "new"
+
+
+def test_a_rename_whose_error_is_ignored_hides_no_other_files_failure(share):
+    code = """
+        write("fail-close")
+        try: os.rename("missing", "other")
+        except OSError: pass
+    """
+    done = run_behind(code, share, check=False)
+    assert done.returncode == 1 and "'fail-close'" in done.stderr
+
+
+def test_syncing_raises_the_failure_of_the_rename(behind):
+    directory = os.open(".", os.O_RDONLY)
+    publish("fail-rename")
+    with pytest.raises(briskfs.CloseError):
+        os.fsync(directory)
+    os.close(directory)
+    with pytest.raises(briskfs.CloseError):
+        briskfs.drain()
+
+
+def test_an_old_version_is_removed_only_once_the_new_one_is_in_place(share, behind):
+    (backing(share) / "version1").touch()
+    publish("version2")
+    os.remove("version1")
+    assert os.listdir(backing(share)) == ["version2"]
+
+
+def test_an_append_goes_to_the_file_that_a_queued_rename_puts_there(behind):
+    os.symlink("log", "current")
+    with open("current", "ab"):
+        publish("log", b"new;")
+    with_open("current", b"more", "ab")
+    assert Path("log").read_bytes() == b"new;more"
+
+
+def test_draining_sends_an_append_whose_handle_is_in_use_again(share, behind):
+    with_open("log", b"line", "ab")
+    before = counts(share).written_closes
+    with open("log", "ab"):
+        briskfs.drain()
+        assert counts(share).written_closes == before + 1
+
+
+def test_ctrl_c_during_the_wait_still_undoes_the_patch(share):
+    code = """
+        import signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        write("file")
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.03)
+            patch.undo()
+            signal.pause()
+        except KeyboardInterrupt:
+            print(type(os.rename).__name__)
+    """
+    assert run_behind(code, share).stdout == "builtin_function_or_method\n"
 
 
 def test_a_failed_rename_names_the_call_and_both_paths(behind):

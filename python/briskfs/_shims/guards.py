@@ -33,7 +33,7 @@ _ALTERING = ("set_inheritable", "set_blocking")
 _OPENING = ("pipe", "pipe2", "dup")
 
 # These look at a file, and must find what write-behind has queued for it done.
-_LOOKING = ("access", "readlink", "fstat", "fsync", "fdatasync", "statvfs", "pathconf")
+_LOOKING = ("access", "readlink", "fstat", "statvfs", "pathconf")
 
 _QUEUED = {
     "mkdir": "mkdir",
@@ -89,6 +89,8 @@ def guards() -> Iterator[tuple[Function, Function | str]]:
         yield original, _around(original, _core.finish_closes)
     for original in present(_LOOKING):
         yield original, "looks"
+    for original in present(("fsync", "fdatasync")):
+        yield original, "syncs"
     for original in present(_CHANGING):
         yield original, _around(original, None)
     for original in present(_RELEASING):

@@ -59,11 +59,6 @@ def _share_entry_methods() -> list[tuple[Any, Any]]:
     ]
 
 
-def _finish_queue() -> None:
-    _core.distrust_open_files()
-    _core.finish_closes()
-
-
 def _update() -> None:
     """Makes what is installed match the active patches."""
     swaps = []
@@ -71,17 +66,14 @@ def _update() -> None:
         _parts.update(_make_parts())
         swaps = _share_entry_methods()
     wanted = {part for patch in _active for part in patch._wanted}
-    # Before the barriers go, or relax, they must have nothing left to wait for.
-    if not wanted >= _installed & {"open", "write_behind"}:
-        _finish_queue()
-    _core.defer("open" in wanted, "write_behind" in wanted)
-    importing.switch("open" in wanted)
     # First, so that the imports of the tree workers do not count as a habit of the program.
     swaps += tree_shims.switch("trees" in wanted)
     reads_ahead = all(patch._reads_ahead for patch in _active)
     _core.configure(
         reads_ahead, reads_ahead and "stat_cache" in wanted, reads_ahead and bool(wanted)
     )
+    _core.defer("open" in wanted, "write_behind" in wanted)
+    importing.switch("open" in wanted)
     wanted.discard("trees")
     for part in wanted ^ _installed:
         for original, shim in _parts[part]:
@@ -119,12 +111,16 @@ class Patch:
 
     def undo(self) -> None:
         """Restore the originals, unless another patch needs the shims, and then `drain`."""
-        with _lock:
-            if self not in _active:
-                return
-            _active.remove(self)
-            _update()
-        _core.distrust_open_files()  # The guards may be gone by the time they close.
+        if self not in _active:
+            return
+        try:
+            _core.finish_closes()  # While the barriers are still there for other threads.
+        finally:
+            with _lock:
+                if self in _active:
+                    _active.remove(self)
+                    _update()
+            _core.distrust_open_files()  # The guards may be gone by the time they close.
         try:
             _core.drain()
         finally:

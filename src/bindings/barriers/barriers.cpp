@@ -52,7 +52,7 @@ void on_open(Event event) {
         changes::announce();
         return;
     }
-    if (ReadAhead::instance().has_stats() && is_plain_path(event[0])) {
+    if (is_plain_path(event[0])) {
         changes::note_opened_for_reading(split(PathArgument(event[0]).view()).name);
     }
     warm_after_open(event[0]);
@@ -64,25 +64,40 @@ void note_removal(PyObject* path) {
     }
 }
 
+// Under write-behind, a rename or a link may tell another machine that everything is there.
+void finish_earlier_writes() {
+    if (deferral().writes_behind()) {
+        drain_all(Report::before_relying);
+    }
+}
+
 void on_rename(Event event) {
     avoid_sharing_violation();
     note_removal(event[0]);
     note_removal(event[1]);
-    finish_earlier_writes();
     drain_path(Report::before_publishing, event[0], Follow::no, event[2]);
+    finish_earlier_writes();
     drain_path(Report::before_discarding, event[1], Follow::no, event[3]);
 }
 
 void on_link(Event event) {
     note_removal(event[0]);
-    finish_earlier_writes();
     await_name(event[1], event[3], LastName::is_new);
     drain_path(Report::before_publishing, event[0], Follow::yes, event[2]);
+    finish_earlier_writes();
 }
 void on_remove(Event event) {
     avoid_sharing_violation();
     note_removal(event[0]);
     drain_path(Report::before_discarding, event[0], Follow::no, event[1]);
+    // What is pending may be the only other copy of a file that was read, as in shutil.move. And a
+    // queued rename may be about to put this file's successor in place.
+    if (!deferral().is_idle() &&
+        (changes::last_opened_for_reading(split(to_path(event[0])).name) != Instant{} ||
+         (deferral().writes_behind() && deferral().closer().has_renames())) &&
+        identify(event[0], Follow::no, event[1])) {
+        drain_all(Report::unless_told);
+    }
 }
 void on_rmdir(Event event) {
     on_remove(event);

@@ -44,11 +44,14 @@ void raise_failures(Report report, FileId named,
         if (report == Report::before_discarding && failed.told.contains(this_thread())) {
             return failed.id == named && forget_file(failed);
         }
+        if (report == Report::unless_told && failed.told.contains(this_thread())) {
+            return false;
+        }
         if (report != Report::in_passing || !failed.was_shown) {
             raised.push_back(failed.failure);
         }
         failed.was_shown = true;
-        if (report != Report::in_passing) {
+        if (report == Report::before_discarding || report == Report::before_publishing) {
             failed.told.add(this_thread());
         }
         return false;
@@ -145,10 +148,10 @@ void keep_paths_working() {
     }
 }
 
-void finish_earlier_writes() {
-    if (deferral().writes_behind() && !deferral().is_idle()) {
+void drain_all(Report report) {
+    if (!deferral().is_idle()) {
         finish_closes();
-        raise_failures(Report::before_publishing, {}, [](const auto& /*failed*/) { return true; });
+        raise_failures(report, {}, [](const auto& /*failed*/) { return true; });
     }
 }
 
@@ -232,10 +235,7 @@ void prepare_for_child() {
     stop_warming();
     changes::note_child();
     deferral().distrust_open_files();  // The child may share them, and lock them.
-    if (!deferral().is_idle()) {
-        finish_closes();
-        raise_failures(Report::in_passing, {}, [](const auto& /*failed*/) { return true; });
-    }
+    drain_all(Report::in_passing);
 }
 
 void release_descriptors() {

@@ -35,10 +35,6 @@ Ref call_with_descriptors(PyObject* callable, Arguments arguments);
 // until those are done.
 void keep_paths_working();
 
-// Under write-behind, before a rename or a link, which may tell another machine that all is there.
-// Raises any failure on record, every time.
-void finish_earlier_writes();
-
 // Windows updates the size and times that a listing shows only when a file is closed.
 void close_held_files();
 
@@ -68,6 +64,10 @@ enum class Report : std::uint8_t {
     before_discarding,
     // Raised every time, so that no retry puts a damaged file in place.
     before_publishing,
+    // For a call that counts on other files being whole. Raised every time, and kept for `drain`.
+    before_relying,
+    // The same, but not once this thread has heard of it from a call on the damaged file.
+    unless_told,
 };
 
 // A new file may have been given the inode of a damaged one that another process removed.
@@ -78,6 +78,9 @@ void finish_file(platform::FileId id);
 // These also raise if the close failed. For a directory, that means any close below it.
 void drain_file(platform::FileId id, Report report);
 void drain_path(Report report, PyObject* path, platform::Follow follow, PyObject* base = Py_None);
+
+// Waits for every close, and raises every failure.
+void drain_all(Report report);
 
 // The barrier of an open with these flags.
 void before_open(PyObject* path, int flags, PyObject* base = Py_None);

@@ -180,6 +180,16 @@ Ref handle_behind_stat(PyObject* original, Arguments arguments) {
     return handle_look(original, arguments);
 }
 
+// A program syncs a directory to be sure of a rename.
+Ref handle_sync(PyObject* original, Arguments arguments) {
+    Ref result = handle_look(original, arguments);
+    if (result && Deferral::instance().writes_behind() &&
+        Deferral::instance().closer().has_failures()) {
+        drain_all(Report::unless_told);
+    }
+    return result;
+}
+
 Ref handle_look(PyObject* original, Arguments arguments) {
     if (Deferral::instance().is_behind()) {
         PyObject* path = arguments.positional > 0 ? arguments.values[0] : Py_None;

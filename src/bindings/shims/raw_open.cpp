@@ -3,6 +3,7 @@
 #include "bindings/shims/raw_open.h"
 
 #include "bindings/barriers/barriers.h"
+#include "bindings/barriers/behind.h"
 #include "bindings/barriers/pending.h"
 #include "bindings/capi/raw_file.h"
 #include "bindings/shims/opening.h"
@@ -24,9 +25,11 @@ int audit_open(Mode mode, const PathArgument& path) {
 // The raw file from a kept handle, if there is one for what the path names now.
 Ref reuse(const PathArgument& path, Facts& facts) {
     Deferral& deferral = Deferral::instance();
-    if (deferral.kept_count() == 0 || !raw_file::can_adopt(Mode::append)) {
+    if (deferral.kept_count() == 0 || !raw_file::can_adopt(Mode::append) ||
+        !deferral.may_keep_path(path.view())) {
         return {};
     }
+    await_name(path.object());
     auto handle = without_gil([&] { return deferral.reuse(path.c_str()); });
     if (!handle) {
         return {};

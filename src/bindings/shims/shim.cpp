@@ -12,7 +12,7 @@ namespace briskfs::python {
 
 namespace {
 
-constexpr std::array<std::pair<const char*, Handler>, 17> handlers{{
+constexpr std::array<std::pair<const char*, Handler>, 18> handlers{{
     {"scandir", handle_scandir},
     {"listdir", handle_listdir},
     {"open", handle_open},
@@ -28,6 +28,7 @@ constexpr std::array<std::pair<const char*, Handler>, 17> handlers{{
     {"rename_bytecode", handle_rename_bytecode},
     {"mkdir", handle_mkdir},
     {"behind_stat", handle_behind_stat},
+    {"syncs", handle_sync},
     {"looks", handle_look},
     {"needs_descriptor", call_with_descriptors},
 }};

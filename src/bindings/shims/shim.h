@@ -23,6 +23,7 @@ Ref handle_rename(PyObject* original, Arguments arguments);
 Ref handle_rename_bytecode(PyObject* original, Arguments arguments);
 Ref handle_mkdir(PyObject* original, Arguments arguments);
 Ref handle_behind_stat(PyObject* original, Arguments arguments);  // Without the stat cache.
+Ref handle_sync(PyObject* original, Arguments arguments);
 Ref handle_look(PyObject* original, Arguments arguments);
 
 // Whether handle_stat and handle_lstat answer from what was read ahead.

@@ -72,6 +72,7 @@ Deferral::Closed Deferral::close_shared(Handle handle) {
     if (writes_behind_) {
         static_cast<void>(mounts_.traits(closing, handle.storage, now));  // Forgets an old mount.
     }
+    take_back(handle);
     // A file that lost its name while it was open has an .nfs name until it is closed.
     if (!writes_behind_ || handle.name_removals != changes::removals_of(split(closing.path).name) ||
         !may_wait(handle)) {
@@ -141,6 +142,7 @@ bool Deferral::keep_again(Handle& handle) {
         locked_.contains(handle.closing.facts.id, handle.closing.path)) {
         return false;
     }
+    take_back(handle);
     const bool is_kept = keep(handle, Clock::now());
     if (is_kept) {
         counters::count(counters::closes_kept_open);
@@ -228,12 +230,34 @@ std::optional<Deferral::Handle> Deferral::reuse_unchecked(PathView path) {
 }
 
 std::optional<Deferral::Handle> Deferral::reuse(const Char* path) {
-    if (!may_keep_path(path)) {
-        return std::nullopt;  // Without a stat, which on another mount may be a request.
+    auto handle = writes_behind_ ? reuse_unchecked(path) : std::nullopt;
+    if (!handle) {
+        handle = reuse_checked(path);
     }
-    if (auto handle = writes_behind_ ? reuse_unchecked(path) : std::nullopt) {
-        return handle;
+    if (handle && is_shared(handle->storage)) {
+        lend(*handle);
     }
+    return handle;
+}
+
+void Deferral::lend(const Handle& handle) {
+    const ClosingFile& closing = handle.closing;
+    const std::lock_guard lock(mutex_);
+    lent_.push_back({closing.file.descriptor(),
+                     {{}, closing.facts, closing.path, closing.as_bytes, {}, closing.owners}});
+    lent_count_ = lent_.size();
+}
+
+void Deferral::take_back(const Handle& handle) {
+    if (lent_count_ > 0) {
+        const int descriptor = handle.closing.file.descriptor();
+        const std::lock_guard lock(mutex_);
+        std::erase_if(lent_, [&](const Lent& lent) { return lent.descriptor == descriptor; });
+        lent_count_ = lent_.size();
+    }
+}
+
+std::optional<Deferral::Handle> Deferral::reuse_checked(const Char* path) {
     // On a share, asking for the times would send the data that keeping the handle holds back.
     const Detail detail = writes_behind_ ? Detail::identity : Detail::times;
     const auto [facts, error] = platform::Directory().examine(path, platform::Follow::yes, detail);
@@ -298,6 +322,15 @@ void Deferral::release() {
     const std::lock_guard lock(mutex_);
     while (!kept_.empty()) {
         hand_over(kept_.begin());
+    }
+    for (; !lent_.empty(); lent_.pop_back(), --lent_count_) {
+        // Closing a copy sends the data. Taking a lock has sent it already.
+        auto& [descriptor, closing] = lent_.back();
+        if (!locked_.contains(closing.facts.id, closing.path) &&
+            !is_renumbered(closing, platform::examine(descriptor, Detail::identity))) {
+            closing.file = platform::File::duplicate(descriptor);
+            submit(closer_, closing);
+        }
     }
     alarm_.reset();  // A fork may be about to end the timer's thread.
 }

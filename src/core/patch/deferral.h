@@ -49,7 +49,8 @@ public:
     bool make_room(Deadline deadline) { return closer_.make_room(deadline); }
 
     // The kept handle of the file that `path` names now, at its end, if its owner and mode are as
-    // they were. If it is not used after all, it goes to `give_up`.
+    // they were. If it is not used after all, it goes to `give_up`. Ask `may_keep_path` first: this
+    // makes a stat, which on another mount may be a request.
     [[nodiscard]] std::optional<Handle> reuse(const Char* path);
     void give_up(Handle handle);
     [[nodiscard]] std::size_t kept_count() const { return kept_count_; }
@@ -60,7 +61,9 @@ public:
 
     // ---- Barriers ----
 
-    [[nodiscard]] bool is_idle() const { return kept_count_ == 0 && closer_.is_idle(); }
+    [[nodiscard]] bool is_idle() const {
+        return kept_count_ == 0 && lent_count_ == 0 && closer_.is_idle();
+    }
 
     // Another open need not wait for an idle handle on a native filesystem.
     [[nodiscard]] bool concerns_opens() const { return kept_foreign_ > 0 || !closer_.is_idle(); }
@@ -80,7 +83,8 @@ public:
         return mounts_.stamps(mount) == MountTimings::Stamps::yes;
     }
 
-    // Hands kept handles to the closer: all of them, or one file's.
+    // Hands kept handles to the closer: all of them, or one file's. The first also has the data of
+    // reused handles on shares sent, which the program closed once and now has open again.
     void release();
     bool release(platform::FileId id);
     Closer& closer() { return closer_; }
@@ -91,6 +95,9 @@ public:
     // See `LockedFiles::add`.
     void note_lock(platform::FileId id, int descriptor, const Path& path,
                    LockedFiles::Kind kind = LockedFiles::Kind::other);
+    [[nodiscard]] bool may_be_locked(platform::FileId id, PathView path) {
+        return locked_.contains(id, path);
+    }
     void note_unlock(platform::FileId id, int descriptor) { locked_.unlock(id, descriptor); }
 
     void write_behind(bool is_on) { writes_behind_ = is_on; }
@@ -115,7 +122,15 @@ private:
     };
     using KeptMap = std::unordered_map<platform::FileId, Kept, FileIdHash>;
 
+    struct Lent {
+        int descriptor;
+        ClosingFile closing;
+    };
+
     Deferral();
+    void lend(const Handle& handle);
+    void take_back(const Handle& handle);
+    std::optional<Handle> reuse_checked(const Char* path);
     Closed close_shared(Handle handle);
     std::optional<Handle> reuse_unchecked(PathView path);
     bool may_wait(const Handle& handle);
@@ -136,12 +151,14 @@ private:
     std::atomic<Instant> last_renumbering_{};
     std::atomic<std::size_t> kept_count_{0};
     std::atomic<std::size_t> kept_foreign_{0};  // Those that are not native.
+    std::atomic<std::size_t> lent_count_{0};
     MountTimings mounts_;
     LockedFiles locked_;
     Closer closer_;
 
     std::mutex mutex_;  // Guards what follows, and makes the move from kept_ to the closer atomic.
     KeptMap kept_;
+    std::vector<Lent> lent_;
     std::array<std::uint16_t, 1024> kept_paths_{};   // How many, by hash.
     std::optional<Instant> alarm_;                   // That the timer is set for.
     std::array<platform::FileId, 4096> appended_{};  // By hash.

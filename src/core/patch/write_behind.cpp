@@ -73,6 +73,7 @@ bool plan_rename(Closer::FollowUp& plan, const Facts& from, bool& replaces) {
     if (!is_listable(name) || error || to.mount != plan.facts.mount ||
         to.id.device != plan.facts.id.device || from.mount != to.mount ||
         unseen_entries.contains(Closer::key_of(to.id)) ||
+        Deferral::instance().may_be_locked(plan.facts.id, plan.target) ||  // By SQLite, from C.
         closer().has_key(queue_keys::entry(to.id, name)) ||
         !platform::may_change_entries(parent.c_str()) ||
         (from.id != to.id && !platform::may_change_entries(parent_of(plan.path).c_str()))) {

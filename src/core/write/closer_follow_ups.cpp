@@ -62,6 +62,7 @@ void Closer::release_follow_ups(FileId id) {
     if (follow_ups_ == 0) {
         return;
     }
+    const std::size_t before = startable_;
     const auto release = [&](Job& job) { startable_ += std::exchange(job.is_ready, true) ? 0 : 1; };
     if (!jobs_.front().is_ready && !is_held(jobs_.front())) {
         release(jobs_.front());
@@ -71,8 +72,8 @@ void Closer::release_follow_ups(FileId id) {
     if (first != jobs_.end() && !first->is_rename()) {
         release(*first);
     }
-    if (startable_ > 1) {  // This thread takes one, or goes on to `make_room`.
-        pool_.wake(startable_ - 1);
+    if (startable_ > before) {
+        pool_.wake(startable_ - before);
     }
 }
 

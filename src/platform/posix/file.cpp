@@ -29,6 +29,11 @@ std::uint32_t effective_user() { return geteuid(); }
 
 File::File(int descriptor) : descriptor_(descriptor), claim_(posix::claim(descriptor, 0)) {}
 
+File File::duplicate(int descriptor) {
+    const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 3);
+    return copy >= 0 ? File(copy) : File();
+}
+
 int File::descriptor() const {
     return !is_open() || posix::is_claimed(descriptor_, claim_) ? descriptor_ : posix::lost;
 }

@@ -158,6 +158,12 @@ Error File::touch() const {
 
 Error File::sync() const { return outcome(FlushFileBuffers(handle_of(descriptor_))); }
 
+File File::duplicate(int descriptor) {
+    const Lenient lenient;
+    const int copy = _dup(descriptor);
+    return copy >= 0 ? File(copy) : File();
+}
+
 Error File::close() {
     if (descriptor_ < 0) {
         return {};
