@@ -369,6 +369,21 @@ def test_an_update_records_the_true_facts_of_each_file(project, slowfs):
         assert int(mode, 8) & 0o100 == status.st_mode & 0o100
 
 
+@posix_only
+def test_an_update_on_a_slow_share_uses_more_workers(project, tmp_path):
+    source = """
+        import os
+        from hgext3rd.briskfs import _workers
+        _workers._round_trip = lambda _: 0.01
+        os.register_at_fork(after_in_parent=lambda: os.write(2, b"forked "))
+    """
+    root = tmp_path / "repository"
+    project.copy_history(root)
+    assert hg(root, "update", config=[extension(tmp_path, source)]).count("forked") == 16
+    assert snapshot(root, skip=[".hg"]) == snapshot(project.root, skip=[".hg"])
+    assert hg(root, "status") == ""
+
+
 def test_a_local_clone_to_another_mount_copies_the_same_store(project, slowfs):
     root = slowfs(close_us=300)
     assert STORING["stream"] in hg(root, "clone", "--debug", "-U", project.root, "clone")

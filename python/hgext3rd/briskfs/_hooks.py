@@ -91,17 +91,30 @@ def _lock_working_directory(stock: Any, repo: Any, *args: Any, **kwargs: Any) ->
     return stock(repo, *args, **kwargs)
 
 
-def _start_workers(stock: Any, ui: Any, cost: Any, work: Any, *args: Any, **kwargs: Any) -> Any:
-    if getattr(work, "__name__", "") == "batchget" and ui.configbool(b"briskfs", b"close"):
+def _start_workers(
+    stock: Any,
+    ui: Any,
+    costperarg: Any,
+    func: Any,
+    staticargs: Any,
+    args: Any,
+    *more: Any,
+    **kwargs: Any,
+) -> Any:
+    """Wraps `worker.worker`, and has the names of its parameters."""
+    if getattr(func, "__name__", "") == "batchget" and ui.configbool(b"briskfs", b"close"):
         from mercurial import context
 
-        from . import _update
+        from . import _update, _workers
 
+        repo, _, target, *_ = staticargs
         if wrap(ui, context.workingfilectx, "write", _update.write_file) and wrap(
             ui, vfs.abstractvfs, "setflags", _update.set_flags
         ):
-            work = partial(_update.get_files, work)
-    return stock(ui, cost, work, *args, **kwargs)
+            func = partial(_update.get_files, func)
+        if not target.isinmemory():
+            ui, costperarg, args = _workers.arrange(ui, costperarg, repo.root, args)
+    return stock(ui, costperarg, func, staticargs, args, *more, **kwargs)
 
 
 def _lock_store(stock: Any, repo: Any, *args: Any, **kwargs: Any) -> Any:
