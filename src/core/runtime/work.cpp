@@ -64,8 +64,13 @@ std::uint64_t Work::ticket() {
 }
 
 bool Work::finish(Deadline deadline, std::uint64_t ticket) {
-    return wait(deadline,
-                [this, ticket] { return pending_.empty() || pending_.front().ticket > ticket; });
+    return wait(deadline, [this, ticket] {
+        const bool is_done = pending_.empty() || pending_.front().ticket > ticket;
+        if (!is_done && on_finish_) {
+            on_finish_();
+        }
+        return is_done;
+    });
 }
 
 void Work::finish_submitted() {

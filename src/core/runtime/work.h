@@ -82,6 +82,7 @@ protected:
     std::list<Record> pending_;                // In order.
     std::size_t startable_ = 0;                // How many calls of `step` would find work.
     std::atomic<std::uint64_t> completed_{0};  // Steps of progress.
+    std::function<void()> on_finish_;          // Called with the lock while `finish` has to wait.
 
 private:
     static inline std::atomic<bool> is_exiting_{false};

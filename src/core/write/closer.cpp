@@ -33,6 +33,7 @@ Closer::Closer(std::size_t threads, std::size_t max_pending, Observer observer)
       max_pending_(max_pending), observer_(std::move(observer)),
       fork_hook_({.finish = [this] { finish_submitted(); }, .in_child = [this] { forget_all(); }}) {
     pool_.assume(first_guess);
+    on_finish_ = [this] { hurry(); };
 }
 
 Closer::Key Closer::key_of(FileId id) {
@@ -145,19 +146,6 @@ bool Closer::make_room(Deadline deadline) {
         hurry();
         return false;
     });
-}
-
-bool Closer::finish(Deadline deadline, std::uint64_t ticket) {
-    {
-        const Lock lock(mutex_);
-        hurry();
-    }
-    return Work::finish(deadline, ticket);
-}
-
-void Closer::finish_submitted() {
-    const std::uint64_t last = ticket();
-    run_to_end([&](Deadline soon) { return finish(soon, last); });
 }
 
 bool Closer::finish_file(Deadline deadline, FileId id) {

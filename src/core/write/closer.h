@@ -77,10 +77,6 @@ public:
     // Waits until at most `max_pending` closes are in flight.
     bool make_room(Deadline deadline);
 
-    // As `Work`'s, but nothing is held back meanwhile.
-    bool finish(Deadline deadline, std::uint64_t ticket);
-    void finish_submitted();
-
     bool finish_file(Deadline deadline, platform::FileId id);
 
     // Has `times` put back after the close of `id`. Returns false if the caller must finish that
