@@ -29,7 +29,7 @@ struct Signature {
     std::string_view name;
     Form form;
     profile::Operation operation{};
-    std::uint16_t traits = 0;
+    std::uint8_t traits = 0;
 };
 
 // Raises if there is none.

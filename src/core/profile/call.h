@@ -49,7 +49,7 @@ inline constexpr std::array operation_names = {"open",
                                                "spawn"};
 inline constexpr auto file_operations = static_cast<std::size_t>(Operation::tree);
 
-enum Trait : std::uint16_t {
+enum Trait : std::uint8_t {
     failed = 1U << 0U,
     missing = 1U << 1U,  // It failed because the path leads nowhere.
     by_import = 1U << 2U,
@@ -70,7 +70,7 @@ struct CallFacts {
     std::int32_t descriptor = -1;  // The one that it used, or that an open returned.
     std::int32_t base = -1;        // The one that `path` is relative to.
     std::int32_t line = 0;
-    std::uint16_t traits = 0;
+    std::uint8_t traits = 0;
     Operation operation{};
 
     [[nodiscard]] bool has(Trait trait) const { return (traits & trait) != 0; }
