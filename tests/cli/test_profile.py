@@ -93,7 +93,11 @@ def test_waiting_for_a_pipe_is_no_file_operation(tmp_path):
 
 def test_a_whole_tree_call_counts_once(tmp_path):
     make(tmp_path / "tree", {"a/b/c": "", "d": ""})
-    source = "import shutil; shutil.copytree('tree', 'copy'); shutil.rmtree('tree')"
+    source = """
+        import shutil
+        shutil.copytree("tree", "copy", copy_function=shutil.copyfile)
+        shutil.rmtree("tree")
+    """
     figures = profile(tmp_path, source)
     assert figures["trees"]["count"] == 2
     assert figures["operations"]["remove"]["count"] == 5
@@ -218,6 +222,7 @@ def test_a_signal_reaches_the_program_and_leaves_a_report(name):
     assert command.returncode == -number
 
 
+@linux
 def test_a_long_run_is_counted_in_full(tmp_path):
     source = "import os\nfor _ in range(120_000): os.stat('.')"
     assert counts(profile(tmp_path, source)["statted"]) == {".": 120_000}

@@ -11,7 +11,7 @@ import textwrap
 
 import pytest
 
-from cli.running import briskfs, make, output, posix
+from cli.running import briskfs, linux, make, output, posix
 from support.slowfs import backing
 
 FILES = {f"{number // 10}/{number}": "x" for number in range(30)}
@@ -157,6 +157,7 @@ def test_imports_from_a_share_gain(tmp_path, slowfs):
     assert "to import modules" in advice["cause"]
 
 
+@linux  # Elsewhere, opening a file may well be slow.
 @pytest.mark.parametrize(
     "source",
     [
