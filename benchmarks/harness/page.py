@@ -47,7 +47,8 @@ that such a row imports are on the mount, with their bytecode, except in `pip in
 briskfs are on a local disk. Other programs, such as `cp`, are timed on NFSv4.2 and SMB only."""
 
 TOOLS_METHOD = f"""\
-Each time is one whole run of an unchanged tool, with cold caches and a {ROUND_TRIP_MS} ms round trip.
+Each time is one whole run of an unchanged tool, with cold caches and a {ROUND_TRIP_MS} ms round \
+trip.
 The tool's packages and its project are on the mount, and Python is not. The last time is
 that of the same files on the server's own disk. A percentage is the share of the network's cost
 that is removed: (plain - briskfs) / (plain - local).
@@ -291,8 +292,8 @@ def _estimates(tools):
     ]
     return [
         f"The estimate of [`briskfs profile`](profiling.md) is within {TOLERANCE:.0%} of the"
-        f" measured speed-up for {close} of these {len(tools)} tools. Of the gains that it promises,"
-        f" {empty or 'none'} failed to come.",
+        f" measured speed-up for {close} of these {len(tools)} tools. Of the gains that it"
+        f" promises, {empty or 'none'} failed to come.",
         _table(["Tool", "Advice", "Estimated", "Measured", "Error", "Cost removed"], lines),
     ]
 
