@@ -8,7 +8,7 @@ from harness import tool_laps
 from harness.race import check_answer
 from harness.storage import columns
 from harness.tool_laps import PROFILE
-from harness.tool_rows import ADVISED, BEHIND, ESTIMATE, NO_GAIN, PLAIN, RUN
+from harness.tool_rows import ADVISED, BEHIND, ESTIMATE, LOCAL, NO_GAIN, PLAIN, RUN
 from harness.tools import TOOLS
 
 pytestmark = [pytest.mark.network, pytest.mark.timeout(3600)]
@@ -44,7 +44,9 @@ def test_tool(bench, storage, laps_of, name):
     """A real tool, under `briskfs run --write-behind`"""
     laps = laps_of(storage.protocol, name)
     for label, lap in laps.items():
-        check_answer(label, lap.answer, PLAIN, laps[PLAIN].answer)
+        # Samba gives files other modes than they get on a disk.
+        has_modes = label != LOCAL or storage.protocol != "smb"
+        check_answer(label, lap.answer(has_modes), PLAIN, laps[PLAIN].answer(has_modes))
 
     figures = laps.pop(PROFILE).figures
     change = tool_laps.advised_change(figures)

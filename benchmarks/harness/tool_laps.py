@@ -28,8 +28,13 @@ LAUNCHERS = {
 
 class Lap(NamedTuple):
     seconds: float
-    answer: dict  # What the tool printed, and the mode and checksum of each file outside "site".
+    printed: str
+    files: dict  # The mode and the checksum of each entry outside "site".
     figures: dict | None = None  # Of a profile.
+
+    def answer(self, has_modes):
+        files = {path: facts if has_modes else facts[1] for path, facts in self.files.items()}
+        return {"printed": self.printed} | files
 
 
 class Packed(NamedTuple):
@@ -113,7 +118,7 @@ def _lap(share, packed, launcher, is_local):
     with share.other_process() as process:
         seconds, printed = process.call(_timed, packed.name, launcher, share.first / "root")
     share.unmount()  # Whatever the client still holds reaches the server.
-    return Lap(seconds, {"printed": printed} | _contents(served, TOOLS[packed.name].unstable))
+    return Lap(seconds, printed, _contents(served, TOOLS[packed.name].unstable))
 
 
 def _timed(name, launcher, root):
