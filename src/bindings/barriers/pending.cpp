@@ -115,8 +115,11 @@ platform::Result<Facts> look_up(PyObject* object, Follow follow, PyObject* base)
         if (descriptor >= 0) {
             return platform::examine(descriptor, Detail::identity);
         }
-        return (base_descriptor >= 0 ? Directory::borrow(base_descriptor) : Directory())
-            .examine(path.c_str(), follow, Detail::identity);
+        const Directory from =
+            base_descriptor >= 0 ? Directory::borrow(base_descriptor) : Directory();
+        return follow == Follow::no && !platform::is_windows && deferral().writes_behind()
+                   ? write_behind::look_up(from, path)
+                   : from.examine(path.c_str(), follow, Detail::identity);
     });
 }
 

@@ -79,7 +79,7 @@ bool plan_rename(Closer::FollowUp& plan, const Facts& from, bool& replaces) {
         (from.id != to.id && !platform::may_change_entries(parent_of(plan.path).c_str()))) {
         return false;
     }
-    const auto old = look(plan.target);
+    const auto old = look_up({}, plan.target);
     replaces = !old.error;
     if (replaces ? !is_regular(old.value) || old.value.id == plan.facts.id ||
                        old.value.mount != to.mount ||
@@ -216,6 +216,13 @@ void note_unseen_entries(platform::FileId directory, bool are_there) {
     }
 }
 
+platform::Result<Facts> look_up(const Directory& base, const Path& path) {
+    const Error error = base.read_link(path.c_str()).error;
+    return platform::cause_of(error) == platform::Cause::not_found
+               ? platform::Result<Facts>{{}, error}
+               : look(path, base);
+}
+
 Resolution rename_touching(const Directory& base, Path path, LastName last) {
     constexpr int most_links = 40;
     const Path whole = path;
@@ -234,7 +241,8 @@ Resolution rename_touching(const Directory& base, Path path, LastName last) {
                 return {key};
             }
         }
-        const auto found = last == LastName::is_new ? platform::Result<Facts>{} : look(path, base);
+        const auto found =
+            last == LastName::is_new ? platform::Result<Facts>{} : look_up(base, path);
         if (last == LastName::is_looked_up && path == whole) {
             resolution.last = found;
         }

@@ -43,6 +43,10 @@ void forget_successes();
 // because no barrier sees a stat of those entries.
 void note_unseen_entries(platform::FileId directory, bool are_there);
 
+// Looks `path` up without following a link at its end. It takes the kernel's word that a name is
+// missing, where `Directory::examine` would have Linux's SMB client ask the server again.
+platform::Result<platform::Facts> look_up(const platform::Directory& base, const Path& path);
+
 // Finds the key of a queued rename that affects what `path` leads to. A call that makes a new
 // name follows no link there, so it saves the request of looking that name up.
 enum class LastName : bool { is_new, is_looked_up };

@@ -15,8 +15,10 @@ constexpr std::size_t largest_size = 400'000;  // Entries.
 constexpr std::size_t entries_per_read = 512;  // So that a few reads list little of a huge one.
 constexpr std::size_t varied_kinds = 4;        // After this many suffixes, any is taken.
 
-// In files. A route that is longer than the program's pace would outlast SMB's cached handles.
+// In files. SMB keeps a warmed file for a second, so there a route is what the program reads in
+// less than that.
 constexpr double shortest_route = 32;
+constexpr double shortest_smb_route = 3;
 constexpr double longest_route = 256;
 constexpr std::ptrdiff_t directory_length = 2;
 constexpr std::ptrdiff_t most_steps = 4096;
@@ -182,8 +184,9 @@ std::optional<Guess> ReadingPlan::claim() {
     if (!has_habit() || trail_.empty() || !credit_.has(1)) {
         return std::nullopt;
     }
-    Route route{static_cast<std::ptrdiff_t>(std::min(shortest_route + (2 * pace_), longest_route)),
-                most_steps};
+    const double length = place_.storage == Storage::smb ? shortest_smb_route + (1.5 * pace_)
+                                                         : shortest_route + (2 * pace_);
+    Route route{static_cast<std::ptrdiff_t>(std::min(length, longest_route)), most_steps};
     const Order order = files_.order();
     for (std::size_t level = 0; level < trail_.size() && route.goes_on(); ++level) {
         Directory& directory = visit(route, trail_[level]);
