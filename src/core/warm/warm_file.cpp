@@ -47,6 +47,11 @@ WarmFile warm_file(const Guess& guess) {
     File file = open(guess);
     if (file.is_open()) {
         static_cast<void>(file.read(buffer.get(), size));
+        // NFS takes the access time for stale after a read, so the stat in Python's open would be
+        // a request.
+        if (platform::Stat unused; guess.place.storage == platform::Storage::other) {
+            static_cast<void>(file.stat(unused));
+        }
     }
     const platform::FileId id = platform::examine(file.descriptor(), Detail::identity).value.id;
     return {std::move(file), id};
