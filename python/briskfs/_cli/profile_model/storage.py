@@ -30,6 +30,11 @@ class Storage:
             if call.seconds >= SLOW and call.place and call.operation != "read":
                 slow[call.place.mount].append(call.seconds)
         self._trips = {mount: _shortest_usual(times) for mount, times in slow.items()}
+        self._lending = {
+            call.place.mount
+            for call in calls
+            if call.operation == "close_after_read" and call.seconds >= SLOW and call.place
+        }
         # When a thread would have finished with each path.
         self.listed: dict[str, float] = {}
         self.looked_at: dict[str, float] = {}
@@ -37,6 +42,13 @@ class Storage:
     def trip(self, place: _core.Place) -> float:
         """What one request takes there."""
         return self._trips.get(place.mount, CACHED)
+
+    def lends(self, place: _core.Place) -> bool:
+        """Whether a file that was read can be opened again with no request.
+
+        SMB and NFSv4 allow that. Unlike NFSv3, the latter also makes a request to close a file.
+        """
+        return place.storage == "smb" or (place.storage == "other" and place.mount in self._lending)
 
     def attributes_known(self, call: Call) -> float:
         """When they would have come into the cache. On a share, a listing brings them along."""

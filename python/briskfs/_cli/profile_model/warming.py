@@ -88,8 +88,8 @@ class Warming:
         return NEVER
 
     def _ask_again(self, call: Call, place: _core.Place) -> float:
-        """But for SMB, a client asks about a warmed file once more: at its open, or at a stat."""
-        is_free = place.storage == "smb" or self._last_asked == call.path
+        """Some clients ask about a warmed file once more: at its open, or at a stat."""
+        is_free = self._storage.lends(place) or self._last_asked == call.path
         self._last_asked = call.path
         return CACHED if is_free else self._storage.trip(place)
 
