@@ -21,8 +21,8 @@ close. `briskfs doctor` measures your own storage.
 - **Local, warm:** the local disk, with the kernel's caches filled.
 - **Local, cold:** the same disk, with those caches dropped before each run.
 - **Simulated:** slowfs, a FUSE mirror that adds the stated microseconds to each call. It is a model
-  of a local disk behind a virus scanner. It is not a network mount, where a patch may not defer a
-  close or keep a handle, and it is not a measurement of any scanner.
+  of a local disk behind a virus scanner. It is not a network mount, where only write-behind may
+  defer a close or keep a handle, and it is not a measurement of any scanner.
 
 In local and simulated rows the contenders are interleaved, and each figure is the best of at least
 three runs. On a shared machine such a ratio can differ by a fifth or more between runs, so one near

@@ -26,6 +26,11 @@ FLAGS = {
 _patches: "list[briskfs.Patch]" = []  # At most one.
 
 
+def contradiction(flags: list[str]) -> str:
+    is_torn = "--write-behind" in flags and "--no-open" in flags
+    return "--write-behind cannot be combined with --no-open" if is_torn else ""
+
+
 def obey_environment() -> None:
     if os.environ[VARIABLE].startswith(PROFILING):
         from briskfs import _profiled
@@ -39,6 +44,9 @@ def obey_environment() -> None:
         known = ", ".join(flag[2:] for flag in FLAGS)
         problem = f"{VARIABLE} has the unknown word {unknown[0]!a}, so nothing is patched"
         os.write(2, f"briskfs: {problem}. It takes 1, or any of: {known}\n".encode())
+    elif clash := contradiction(flags):
+        del os.environ[VARIABLE]
+        os.write(2, f"briskfs: nothing is patched, because in {VARIABLE} {clash}\n".encode())
     else:
         start(flags)
         if is_pool_worker():

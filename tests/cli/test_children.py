@@ -89,6 +89,14 @@ def test_an_unknown_word_is_named_once_and_patches_nothing():
     assert done.stderr.count("unknown word 'no-opne'") == 1
 
 
+def test_flags_that_contradict_each_other_are_refused():
+    by_variable = python("-c", SHOW, env={"BRISKFS": "write-behind no-open"})
+    by_flags = python("-m", "briskfs", "run", "--write-behind", "--no-open", "-c", SHOW)
+    assert (by_variable.stdout, by_flags.returncode, by_flags.stdout) == (PLAIN, 2, "")
+    for done in (by_variable, by_flags):
+        assert done.stderr.count("\n") == done.stderr.count("cannot be combined") == 1
+
+
 def test_without_the_variable_nothing_of_ours_is_imported():
     assert "briskfs" not in python("-c", "import sys; print(*sys.modules)").stdout
 

@@ -30,7 +30,8 @@ _SHARED = (
     "This mount is shared: other machines may use it. So a patch closes each file at once and "
     "keeps no append handle, and they see your writes just when they would have without it. "
     "Imports, walks, reading files in turn, and copying, removing or extracting a tree can gain "
-    "from a patch. To write faster here, use briskfs.Writer or briskfs.Appender."
+    "from a patch. To write faster here, use briskfs.Writer or briskfs.Appender, or "
+    "--write-behind if nobody else uses the directory meanwhile."
 )
 _LOCAL = (
     "This mount is local. Where closing or reopening a file is slow, a patch closes files in the "

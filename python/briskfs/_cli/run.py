@@ -14,6 +14,8 @@ def parse(arguments: list[str]) -> tuple[list[str], list[str]] | None:
 
 
 def start(flags: list[str], command: list[str]) -> int:
+    if clash := _launch.contradiction(flags):
+        program.refuse(clash)
     command, other_python = program.locate(command)
     if other_python:
         print(
