@@ -12,7 +12,8 @@ import textwrap
 import pytest
 
 from cli.running import briskfs, linux, make, output, posix
-from support.slowfs import backing
+from support.helpers import mounted
+from support.slowfs import backing, mount
 
 FILES = {f"{number // 10}/{number}": "x" for number in range(30)}
 PATHS = "paths = [f'{n // 10}/{n}' for n in range(30)]\n"
@@ -113,6 +114,12 @@ def test_write_behind_is_advised_only_where_run_cannot_help(
     figures = figures_of(tmp_path, slowfs(**SLOW_CLOSE, shared=shared), source)
     assert changes(figures) == [change]
     assert (figures["estimates"]["run"] > 1) == (change == "run")
+
+
+def test_a_local_mount_below_a_shared_one_counts_as_local(tmp_path, slowfs):
+    with mounted(slowfs(shared=1) / "two words", "tmpfs") as memory:
+        with mount(memory, **SLOW_CLOSE) as root:
+            assert changes(figures_of(tmp_path, root, APPENDING)) == ["run"]
 
 
 def test_a_childs_work_gets_advice(tmp_path, slowfs):

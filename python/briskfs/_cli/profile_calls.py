@@ -40,15 +40,28 @@ class Call:
         return self.start + self.seconds
 
 
+def _mount_points() -> set[str]:
+    try:
+        with open("/proc/self/mounts", "rb") as table:
+            escaped = [line.split(b" ")[1] for line in table]
+    except OSError:
+        return set()
+    return {os.fsdecode(path.decode("unicode_escape").encode("latin-1")) for path in escaped}
+
+
 class Disk:
     """What can be found out about the program's files once it has ended."""
 
     def __init__(self) -> None:
+        self._mounts = _mount_points()
         self._places: dict[str, _core.Place | None] = {}
         self._listings: dict[str, list[tuple[str, int]]] = {}
 
     def place_of(self, directory: str) -> _core.Place | None:
-        """A directory that is gone counts as its parent does. So do all below a shared one."""
+        """A directory that is gone counts as its parent does.
+
+        So do all below a shared one, where asking is a request, unless another mount starts there.
+        """
         unknown = []
         while directory not in self._places:
             unknown.append(directory)
@@ -56,7 +69,7 @@ class Disk:
                 break
         place = self._places.get(directory)
         for directory in reversed(unknown):
-            if not (place and place.is_shared and self._is_far_below_root(directory)):
+            if not (place and place.is_shared and not self._may_be_mount(directory)):
                 try:
                     place = _core.Place(directory)
                 except (OSError, ValueError):
@@ -64,10 +77,10 @@ class Disk:
             self._places[directory] = place
         return place
 
-    def _is_far_below_root(self, directory: str) -> bool:
-        """A root of an unknown kind, as in a sandbox, has the usual mounts just below it."""
+    def _may_be_mount(self, directory: str) -> bool:
+        """Where the system has no table of mounts, the usual ones are just below the root."""
         parent = os.path.dirname(directory)
-        return parent != os.path.dirname(parent)
+        return directory in self._mounts or parent == os.path.dirname(parent)
 
     def listing(self, directory: str) -> list[tuple[str, int]]:
         """The name of each entry, and its type as in an `st_mode`."""
