@@ -57,7 +57,9 @@ def test_the_slow_close_in_tarfile_is_found(tmp_path, slowfs):
     ids=["entries", "listed", "unlisted", "repeated", "missing", "between changes"],
 )
 def test_the_change_fits_the_stats(tmp_path, slowfs, source, change):
-    root = slowfs(stat_us=15_000)
+    root = slowfs(
+        stat_us=60_000
+    )  # A change of code must save 30%, even of a run with a slow start.
     make(backing(root), FILES)
     advice = figures_of(tmp_path, root, source)["advice"]
     assert (advice and advice["change"]) == change
@@ -147,7 +149,7 @@ def test_a_tree_call_gains_only_if_the_patch_takes_it(tmp_path, slowfs, ignore, 
 
 
 def test_reading_a_list_of_paths_needs_other_code(tmp_path, slowfs):
-    root = slowfs(open_us=15_000, shared=1)
+    root = slowfs(open_us=60_000, shared=1)
     make(backing(root), FILES)
     source = "[open(path).close() for path in paths]"
     assert changes(figures_of(tmp_path, root, source)) == ["read_many"]
