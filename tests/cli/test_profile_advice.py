@@ -57,9 +57,8 @@ def test_the_slow_close_in_tarfile_is_found(tmp_path, slowfs):
     ids=["entries", "listed", "unlisted", "repeated", "missing", "between changes"],
 )
 def test_the_change_fits_the_stats(tmp_path, slowfs, source, change):
-    root = slowfs(
-        stat_us=60_000
-    )  # A change of code must save 30%, even of a run with a slow start.
+    # A change of code must save 30%, even of a run with a slow start.
+    root = slowfs(stat_us=60_000)
     make(backing(root), FILES)
     advice = figures_of(tmp_path, root, source)["advice"]
     assert (advice and advice["change"]) == change
