@@ -70,7 +70,13 @@ def test_a_patch_changes_no_result_error_or_file(tmp_path, options):
         done.update(compare(tmp_path, steps, **options))
 
     check()
-    # The comparison proves nothing unless the programs set off the techniques.
+    # The comparison proves nothing unless the programs set off the techniques. A few random ones
+    # may not, and a thread may be late.
+    sure = [("change_behind_read_ahead", False, None, ("chmod", 0o600)), ("append", "a", b"x")]
+    for _ in range(20):
+        done.update(compare(tmp_path, sure, **options))
+        if done["stats_read_ahead"] or os.name == "nt":
+            break
     assert done["stats_read_ahead"] or os.name == "nt"
     assert done["closes_deferred"] or not options.get("deferral")
 
