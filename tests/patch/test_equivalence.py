@@ -4,6 +4,7 @@ import collections
 import contextlib
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,7 @@ def test_a_patch_changes_no_result_error_or_file(tmp_path, options):
     # may not, and a thread may be late.
     sure = [("change_behind_read_ahead", False, None, ("chmod", 0o600)), ("append", "a", b"x")]
     for _ in range(20):
+        time.sleep(0.1)  # A name that was read just now is always statted afresh.
         done.update(compare(tmp_path, sure, **options))
         if done["stats_read_ahead"] or os.name == "nt":
             break
