@@ -103,7 +103,7 @@ def test_network_import_one(race_on_mount):
 
 @no_slower
 def test_network_read(race_on_mount):
-    """Reading a list of paths, patched"""
+    """Reading a sorted list of paths, patched"""
     race_on_mount(before_and_after(jobs.read, "tree"))
 
 

@@ -147,10 +147,10 @@ def test_a_tree_call_gains_only_if_the_patch_takes_it(tmp_path, slowfs, ignore, 
     assert (figures["estimates"]["run"] > 1) == is_reached
 
 
-def test_reading_a_list_of_paths_needs_other_code(tmp_path, slowfs):
+def test_reading_an_unsorted_list_of_paths_needs_other_code(tmp_path, slowfs):
     root = slowfs(open_us=60_000, shared=1)
     make(backing(root), FILES)
-    source = "[open(path).close() for path in paths]"
+    source = "[open(path).close() for path in sorted(paths, reverse=True)]"
     assert changes(figures_of(tmp_path, root, source)) == ["read_many"]
 
 

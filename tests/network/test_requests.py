@@ -50,7 +50,8 @@ def append(root):
 
 
 def read(root):
-    return [(root / name).read_bytes() for name in NAMES]
+    """Not in sorted order, which would set off reading ahead."""
+    return [(root / name).read_bytes() for name in reversed(NAMES)]
 
 
 def rename(root):

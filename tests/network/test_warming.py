@@ -15,9 +15,10 @@ fcntl = pytest.importorskip("fcntl")
 keeps_contents = pytest.mark.protocols("nfs3", "nfs4", "smb")
 
 
-def warm(root, patch, files):
-    """Reads a few files, and waits until the threads have read `files` more."""
-    paths = in_turn(root)
+def warm(share, patch, skipped=0):
+    """Reads four files of 14, and waits for the threads. On SMB they stay close to the program."""
+    files = (2 if share.protocol == "smb" else 10) - skipped
+    paths = in_turn(share.first)
     for _ in range(4):
         text_of(next(paths))
     deadline = time.monotonic() + 60
@@ -36,7 +37,7 @@ def rewrite(root, names):
 def test_another_clients_change_to_a_warmed_file_is_seen(share):
     names = make_files(share.server, 1, 14)
     with share.other_process() as other, briskfs.patch() as patch:
-        paths = warm(share.first, patch, 10)
+        paths = warm(share, patch)
         other.call(rewrite, share.second, names[4:])
         assert [text_of(path) for path in paths] == [name.upper() for name in names[4:]]
 
@@ -69,11 +70,11 @@ def can_lock(path):
 def test_a_lock_outlasts_the_warming_of_its_neighbours(share):
     make_files(share.server, 1, 14)
     with share.other_process() as other, briskfs.patch() as patch:
-        with open(share.first / "d0/f07", "r+b") as file:
+        with open(share.first / "d0/f04", "r+b") as file:
             fcntl.lockf(file, fcntl.LOCK_EX)
-            warm(share.first, patch, 9)
-            assert not other.call(can_lock, share.first / "d0/f07")
-        assert other.call(can_lock, share.first / "d0/f07")
+            warm(share, patch, skipped=1)
+            assert not other.call(can_lock, share.first / "d0/f04")
+        assert other.call(can_lock, share.first / "d0/f04")
 
 
 def test_imports(share):
@@ -101,6 +102,18 @@ def test_a_program_that_reads_little_pays_nothing(share, work):
     found, patched = counted(share, work, "root", patched=True)
     assert found == expected
     assert_no_more(patched, plain)
+
+
+@keeps_contents
+def test_reading_a_sorted_list_of_paths_leaves_their_link_counts_right(share):
+    names = make_files(share.server, 2, 12)
+    for name in names:
+        os.link(share.server / name, share.server / f"{name}.link")
+    share.remount(second=False)
+    with briskfs.patch():
+        for name in names:
+            assert os.stat(f"{share.first}/{name}").st_nlink == 2
+            assert text_of(f"{share.first}/{name}") == name
 
 
 def test_stats_of_paths_that_were_never_listed(share):

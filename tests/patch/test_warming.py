@@ -49,6 +49,44 @@ def test_files_that_are_read_in_turn(root, patched):
     assert open_descriptors(root) == []
 
 
+@pytest.mark.parametrize("is_listed_from_here", [False, True])
+def test_files_that_are_listed_and_read_by_different_spellings(
+    root, patched, monkeypatch, is_listed_from_here
+):
+    make_files(backing(root), 1)
+    monkeypatch.chdir(root)
+    listed, read = ("d0", f"{root}/d0") if is_listed_from_here else (f"{root}/d0", "d0")
+    for name in sorted(os.listdir(listed))[:3]:
+        assert text_of(f"{read}/{name}") == f"d0/{name}"
+    assert warmed(patched, 17) == 17
+
+
+def test_a_sorted_list_of_paths_that_were_never_listed(root, patched):
+    names = make_files(backing(root), 12, 3)
+    assert [text_of(root / name) for name in names[:14]] == names[:14]
+    warmed(patched, 15)
+    assert [text_of(root / name) for name in names[14:]] == names[14:]
+    assert open_descriptors(root) == []
+
+
+@pytest.mark.parametrize("chosen", [slice(7), slice(None, None, -1)], ids=["few", "unsorted"])
+def test_other_reads_of_paths_that_were_never_listed_warm_nothing(root, patched, chosen):
+    names = make_files(backing(root))[chosen]
+    assert [text_of(root / name) for name in names] == names
+    assert warmed(patched, 0) == 0
+
+
+def test_a_program_that_removes_each_file_after_reading_it(root, patched):
+    names = make_files(backing(root))
+    found = []
+    for path in in_turn(root):
+        found.append(text_of(path))
+        os.unlink(path)
+    assert found == names
+    assert patched.stats()["files_warmed"] > 0
+    assert list(in_turn(backing(root))) == []
+
+
 def test_nothing_is_warmed_on_a_local_disk_or_without_read_ahead(root, tmp_path):
     for place, options in ((tmp_path, {}), (root, {"read_ahead": False})):
         names = make_files(place)

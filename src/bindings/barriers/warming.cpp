@@ -57,6 +57,9 @@ Warmer& warmer() {
 void warm_after_open(PyObject* path) {
     if (warmer().is_enabled() && is_plain_path(path)) {
         const PathArgument encoded(path);
+        if (const auto entered = warmer().note_order(encoded.view()); !entered.empty()) {
+            without_gil([&] { warmer().take_for_listed(entered); });
+        }
         if (warmer().concerns(encoded.view())) {
             without_gil([&] { warmer().note_read(encoded.view(), settled_epoch()); });
         }
@@ -69,6 +72,7 @@ void warm_after_listing(PyObject* path) {
     }
     const Path prefix = path == Py_None ? Path() : as_prefix(PathArgument(path).view());
     listed_directories::add(prefix);
+    listed_directories::add(other_spelling(prefix, platform::working_directory().value));
     if (const std::vector<Path> later = searched_after(path); !later.empty()) {
         without_gil([&] { warmer().note_search(prefix, later, settled_epoch()); });
     }

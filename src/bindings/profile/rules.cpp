@@ -7,6 +7,7 @@
 #include "core/runtime/pool.h"
 #include "core/warm/import_plan.h"
 #include "core/warm/reading_plan.h"
+#include "core/warm/sorted_reads.h"
 
 namespace briskfs::python {
 namespace {
@@ -54,20 +55,29 @@ public:
     explicit WarmingRules(const py::list& extension_suffixes)
         : imports_(paths_of(extension_suffixes)) {}
 
-    void note_listing(py::handle given) {
+    void note_listing(py::handle given, py::handle here) {
         const Path prefix = path_of(given);
-        listed_directories::add(prefix);
-        listed_.insert(prefix);
+        add_listed(prefix);
+        add_listed(other_spelling(prefix, path_of(here)));
     }
 
     void note_read(py::handle given, const Place& place) {
         const Path path = path_of(given);
         if (ImportPlan::is_bytecode(path)) {
             imports_.note_import(path, place);
-        } else if (listed_.contains(split(path).prefix)) {
+            return;
+        }
+        for (const PathView prefix : order_.note(path)) {
+            if (SortedReads::may_list(place.storage)) {
+                add_listed(prefix);
+            }
+        }
+        if (listed_.contains(split(path).prefix)) {
             reading_.note_read(path, place);
         }
     }
+
+    void note_wait() { reading_.note_wait(); }
 
     // None, or the action, its path, and whether it is for an import.
     py::object claim() {
@@ -100,6 +110,11 @@ public:
     }
 
 private:
+    void add_listed(PathView prefix) {
+        listed_directories::add(prefix);
+        listed_.emplace(prefix);
+    }
+
     static std::vector<Path> paths_of(const py::list& texts) {
         std::vector<Path> paths;
         for (const py::handle text : texts) {
@@ -110,6 +125,7 @@ private:
 
     ImportPlan imports_;
     ReadingPlan reading_;
+    SortedReads order_;
     // `listed_directories` also has those of the processes that were replayed earlier.
     std::unordered_set<Path, PathHash, std::equal_to<>> listed_;
 };
@@ -130,6 +146,7 @@ void bind_rules(PyObject* module) {
         .def(py::init<const py::list&>())
         .def("note_listing", &WarmingRules::note_listing)
         .def("note_read", &WarmingRules::note_read)
+        .def("note_wait", &WarmingRules::note_wait)
         .def("claim", &WarmingRules::claim)
         .def("complete", &WarmingRules::complete);
     const py::handle owner(module);

@@ -55,6 +55,14 @@ bool listed_directories::contains(PathView prefix) {
     return listed[slot] == mark || listed[slot ^ 1U] == mark;
 }
 
+Path other_spelling(PathView prefix, PathView here) {
+    Path start = as_prefix(here);
+    if (!platform::is_absolute(prefix)) {
+        return start.append(plain(prefix));
+    }
+    return Path(prefix.substr(prefix.starts_with(start) ? start.size() : 0));
+}
+
 ReadingPlan::Order ReadingPlan::Habit::order() const {
     return static_cast<Order>(std::ranges::max_element(scores) - scores.begin());
 }
@@ -97,7 +105,8 @@ void ReadingPlan::note_read(PathView path, Place place) {
     if (trail_.empty() || trail_.front() != prefix) {
         enter(prefix);
     }
-    use(directories_[trail_.front()], name);
+    const Mark mark = use(directories_[trail_.front()], name);
+    is_holding_ = is_holding_ && mark != Mark::untouched;
 }
 
 void ReadingPlan::enter(PathView prefix) {
@@ -115,14 +124,14 @@ void ReadingPlan::enter(PathView prefix) {
     trail_ = std::move(trail);
 }
 
-void ReadingPlan::use(Directory& directory, PathView name) {
+ReadingPlan::Mark ReadingPlan::use(Directory& directory, PathView name) {
     const auto rank = directory.listing.rank_of(name);
     if (!rank) {
         if (!directory.is_listed || !directory.listing.is_whole) {
             directory.used_early.emplace_back(name);
             ++size_;
         }
-        return;
+        return Mark::untouched;
     }
     const std::size_t index = directory.listing.by_name[*rank];
     const Mark mark = std::exchange(directory.entries[index].mark, Mark::used);
@@ -133,6 +142,7 @@ void ReadingPlan::use(Directory& directory, PathView name) {
         learn(is_subdirectory ? subdirectories_ : files_, directory, last, index);
     }
     last = index;
+    return mark;
 }
 
 // An order agrees if it has `index` after `last`, or, if there is no last, the first of its kind.
@@ -181,7 +191,7 @@ void ReadingPlan::complete(FoundListing listing) {
 bool ReadingPlan::has_habit() const { return reads_ >= habit_length; }
 
 std::optional<Guess> ReadingPlan::claim() {
-    if (!has_habit() || trail_.empty() || !credit_.has(1)) {
+    if (!has_habit() || is_holding_ || trail_.empty() || !credit_.has(1)) {
         return std::nullopt;
     }
     const double length = place_.storage == Storage::smb ? shortest_smb_route + (1.5 * pace_)

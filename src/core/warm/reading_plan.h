@@ -22,9 +22,18 @@ void add(PathView prefix);
 bool contains(PathView prefix);
 }  // namespace listed_directories
 
+// The absolute spelling of a relative prefix, or the reverse. Many programs list by one and read by
+// the other. One that is not below `here`, the working directory, stays as it is.
+Path other_spelling(PathView prefix, PathView here);
+
 class ReadingPlan {
 public:
     void note_read(PathView path, Place place);
+
+    // The program has had to wait for a guess before it could remove or rename something. If it
+    // does that after every read, one guess at a time costs it all that it saves. So there are no
+    // more until it has used those that were made, and then they are made together.
+    void note_wait() { is_holding_ = true; }
 
     [[nodiscard]] bool has_habit() const;
     [[nodiscard]] std::optional<Guess> claim();
@@ -69,7 +78,7 @@ private:
     };
 
     void enter(PathView prefix);
-    void use(Directory& directory, PathView name);
+    Mark use(Directory& directory, PathView name);  // Returns the mark that it had.
     static void learn(Habit& habit, const Directory& directory, std::optional<std::size_t> last,
                       std::size_t index);
     Directory& visit(Route& route, const Path& prefix);
@@ -87,6 +96,7 @@ private:
     std::size_t reads_ = 0;
     double pace_ = 0;  // About how many files it has read in the last half second.
     std::size_t size_ = 0;
+    bool is_holding_ = false;
     Credit credit_;
 };
 

@@ -16,8 +16,9 @@ constexpr Duration cached_read = 40us;  // A guess that takes 16 times as long i
 constexpr Duration between_trials = 100ms;
 constexpr Duration between_closes = 50ms;
 constexpr std::size_t most_places = 4096;
-constexpr std::size_t interruptible = 1024;  // Entries of a listing.
-constexpr std::size_t search_habit = 3;      // Slow entries of sys.path.
+constexpr std::size_t interruptible = 1024;   // Entries of a listing.
+constexpr std::size_t entries_per_read = 64;  // Listed in the time of a cached read.
+constexpr std::size_t search_habit = 3;       // Slow entries of sys.path.
 
 PathView directory_of(PathView path) {
     return ImportPlan::is_bytecode(path) ? ImportPlan::package_of(path) : split(path).prefix;
@@ -68,6 +69,8 @@ void Warmer::forget() {
     places_.clear();
     imports_.forget();
     reading_ = {};
+    order_ = {};
+    is_reading_ = false;
     searches_ = 0;
 }
 
@@ -104,7 +107,23 @@ void Warmer::note_read(PathView path, std::uint64_t epoch) {
         } else {
             reading_.note_read(path, *place);
         }
+        is_reading_ = !ImportPlan::is_bytecode(path) && reading_.has_habit();
         resume(epoch);
+    }
+}
+
+std::vector<PathView> Warmer::note_order(PathView path) {
+    if (ImportPlan::is_bytecode(path)) {
+        return {};
+    }
+    const std::lock_guard lock(mutex_);
+    return order_.note(path);
+}
+
+void Warmer::take_for_listed(const std::vector<PathView>& prefixes) {
+    const auto place = slow_place_of(prefixes.front());
+    if (place && SortedReads::may_list(place->storage)) {
+        std::ranges::for_each(prefixes, listed_directories::add);
     }
 }
 
@@ -113,6 +132,7 @@ void Warmer::note_search(PathView prefix, const std::vector<Path>& later, std::u
         const std::lock_guard lock(mutex_);
         if (++searches_ >= search_habit) {
             imports_.note_search(later);
+            is_reading_ = false;
             resume(epoch);
         }
     }
@@ -135,6 +155,9 @@ void Warmer::stop() {
     Lock lock(mutex_);
     ++stopping_;
     const AtScopeExit go_on([&] { --stopping_; });
+    if (active_ > 0) {
+        reading_.note_wait();
+    }
     progress_.wait(lock, [&] { return active_ == 0; });
     close_lingering(lock, true);
 }
@@ -161,7 +184,8 @@ bool Warmer::work() {
     if (stopping_ > 0 || epoch_ != current_epoch_() || !may_guess()) {
         return false;
     }
-    std::optional<Guess> guess = imports_.claim();
+    // Guessed modules may all be cached by now, and would then make the storage seem quick.
+    std::optional<Guess> guess = is_reading_ ? std::nullopt : imports_.claim();
     const bool is_import = guess.has_value();
     if (!is_import) {
         guess = reading_.claim();
@@ -183,7 +207,11 @@ bool Warmer::work() {
         return true;
     }
     FoundListing listing;
+    const Instant started = Clock::now();
     unlocked(lock, [&] { listing = list(*guess, is_import); });
+    if (!pool_.is_slow()) {  // Among small directories, every trial is a listing.
+        pool_.observe(Clock::now() - started, 1 + (listing.items.size() / entries_per_read));
+    }
     if (is_import) {
         imports_.complete(listing);
     } else {

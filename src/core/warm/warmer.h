@@ -18,6 +18,7 @@
 #include "core/runtime/pool.h"
 #include "core/warm/import_plan.h"
 #include "core/warm/reading_plan.h"
+#include "core/warm/sorted_reads.h"
 #include "core/warm/warm_file.h"
 
 namespace briskfs {
@@ -36,6 +37,10 @@ public:
 
     // The program is about to open `path` for reading. Threads may work while `epoch` lasts.
     void note_read(PathView path, std::uint64_t epoch);
+
+    // Comes before `concerns`, and makes no system call. Any result goes to `take_for_listed`.
+    std::vector<PathView> note_order(PathView path);
+    void take_for_listed(const std::vector<PathView>& prefixes);
 
     // The import system is about to list `prefix`, which `later` follow in sys.path.
     void note_search(PathView prefix, const std::vector<Path>& later, std::uint64_t epoch);
@@ -77,6 +82,8 @@ private:
     PathMap<Place> places_;
     ImportPlan imports_;
     ReadingPlan reading_;
+    SortedReads order_;
+    bool is_reading_ = false;  // The program has turned from importing to reading in turn.
     std::size_t searches_ = 0;
     Instant next_trial_;             // Of storage that has proved to be quick.
     std::list<WarmFile> lingering_;  // Files that may not be closed yet.

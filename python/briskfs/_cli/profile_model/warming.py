@@ -50,7 +50,7 @@ class Warming:
         if not _core.WARMS or not call.place or call.place.storage == "native":
             return cost
         if call.operation == "listing" and call.spelled:
-            self._rules.note_listing(os.path.join(_plain(call.spelled), ""))
+            self._rules.note_listing(os.path.join(_plain(call.spelled), ""), self._here)
         elif call.operation == "open" and call.spelled and call.base < 0:
             self._rules.note_read(_plain(call.spelled), call.place)
             self._place = call.place if self._storage.trip(call.place) >= SLOW else None
@@ -100,6 +100,7 @@ class Warming:
         self._read.pop(call.path, None)
         self._read.pop(call.target, None)
         if call.operation in ("rename", "remove", "spawn") and self._under_way:
+            self._rules.note_wait()
             return max(self._under_way)[0] - now
         return 0
 
