@@ -62,10 +62,11 @@ def test_files_that_are_listed_and_read_by_different_spellings(
 
 
 def test_a_sorted_list_of_paths_that_were_never_listed(root, patched):
-    names = make_files(backing(root), 12, 3)
-    assert [text_of(root / name) for name in names[:14]] == names[:14]
-    warmed(patched, 15)
-    assert [text_of(root / name) for name in names[14:]] == names[14:]
+    names = make_files(backing(root), 3, 20)
+    assert [text_of(root / name) for name in names[:10]] == names[:10]
+    warmed(patched, 10)
+    assert [text_of(root / name) for name in names[10:]] == names[10:]
+    warmed(patched)
     assert open_descriptors(root) == []
 
 
