@@ -77,8 +77,10 @@ def test_open_makes_no_more_calls_than_the_builtin(tmp_path, trace, work):
         make_tree(tmp_path / f"d{len(totals)}", depth=0, files=50)
         loop = f"for n in range(50): name = f'd{len(totals)}/file{{n}}.txt'; {work}"
         totals.append(trace(loop, f"{setup}\nopen('first', 'w').close()").total())
+    # Reading in sorted order makes the patch ask, once, what kind of mount this is.
+    once = 5 if "'rb'" in work else 0
     # Python 3.14 has dropped the call whose place the shim's own takes.
-    assert totals[1] <= totals[0] + (50 if sys.version_info >= (3, 14) else 0)
+    assert totals[1] <= totals[0] + once + (50 if sys.version_info >= (3, 14) else 0)
 
 
 def test_a_written_file_is_statted_once(trace):
