@@ -36,9 +36,27 @@ def _cost(tree: Call, calls: list[Call], storage: Storage) -> float:
         by_file[call.path] += call.seconds
         if call.traits & CHANGES and call.operation in ("open", "remove", "mkdir"):
             by_directory[call.directory] += min(call.seconds, trip)  # The kernel serialises these.
+    if waiting > tree.seconds / 2:
+        waiting = min(tree.seconds, waiting + _brief_waits(calls))
     depths = [path.count(os.sep) for path in by_directory or by_file] or [0]
     in_turn = max([0, *by_file.values(), *by_directory.values()])
     descending = (max(depths) - min(depths) + 1) * _REQUESTS_PER_LEVEL * slowest_trip
     overlapped = min(waiting, max(waiting / _BUSY_THREADS, in_turn) + descending)
     computing = max(0, tree.seconds - waiting)
     return overlapped + computing - (1 - _QUICK_SHARE) * min(computing, _PER_CALL * len(calls))
+
+
+def _brief_waits(calls: list[Call]) -> float:
+    """A slow local disk, such as one behind FUSE, also makes the quicker calls wait a little.
+
+    Writes are not measured, so each written file is charged one such wait. On a share, a quick call
+    is one that the kernel answered, and all its time is computing.
+    """
+    local = [call for call in calls if call.place and not call.place.is_shared]
+    waits = [
+        call.seconds
+        for call in local
+        if _PER_CALL < call.seconds < SLOW and call.operation != "read"
+    ]
+    written = sum(call.operation == "close_after_write" for call in local)
+    return sum(waits) * (1 + min(1, written / len(waits))) if waits else 0
