@@ -18,6 +18,7 @@ RELEASES = 8
 
 
 def test_a_program_sees_and_leaves_what_it_would_unpatched(share):
+    share.set_round_trip(10)  # A call is queued only while its file's close is still under way.
     has_links = share.protocol != "smb"
     queued = 0
     for seed in range(2):
