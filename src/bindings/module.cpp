@@ -105,7 +105,7 @@ void bind_controls(py::module_& module) {
     module.def("finish_closes", finish_closes);
     module.def("defer", [](bool takes_descriptors, bool writes_behind) {
         if (writes_behind != Deferral::instance().writes_behind() || !takes_descriptors) {
-            write_behind::forget_successes();
+            write_behind::start_afresh();
         }
         changes::note_removal({});  // They are counted only under write-behind.
         are_descriptors_taken = takes_descriptors;

@@ -80,6 +80,19 @@ def test_all_four_calls_are_queued_and_run_in_order(share, behind):
     assert (status.st_mode & 0o777, status.st_mtime, status.st_size) == (0o751, OLD[1], 4)
 
 
+def test_only_the_first_call_of_each_kind_is_waited_for(slowfs):
+    """Each owner is a kind of its own."""
+    root = slowfs(close_us=10_000, shared=1)
+    with briskfs.patch(write_behind=True) as patch:
+        for turn in range(2):
+            before = waits(patch)
+            for group in range(64):
+                with_open(root / f"{turn}-{group}", b"data")
+                os.chown(root / f"{turn}-{group}", -1, group**3)
+        assert waits(patch) == before
+    assert [os.stat(root / f"1-{group}").st_gid for group in range(64)] == [n**3 for n in range(64)]
+
+
 def test_other_files_and_directories_are_not_waited_for(share, behind):
     (backing(share) / "other").mkdir()
     (backing(share) / "old").write_text("old")
@@ -176,11 +189,29 @@ def test_syncing_a_directory_includes_the_rename(share, behind):
     assert os.listdir(backing(share)) == ["final"]
 
 
-def test_entries_of_pythons_own_scandir_are_up_to_date(behind):
+@pytest.mark.parametrize("others", [0, 20_000])
+def test_entries_of_pythons_own_scandir_are_up_to_date(behind, tmp_path, others):
     with_open("file", b"old")
     directory = os.open(".", os.O_RDONLY)
     [entry] = os.scandir(directory)
+    for number in range(others):
+        os.mkdir(tmp_path / str(number))
+        other = os.open(tmp_path / str(number), os.O_RDONLY)
+        os.scandir(other).close()
+        os.close(other)
     publish("file", b"longer")
+    assert entry.stat().st_size == 6
+    os.close(directory)
+
+
+def test_they_stay_so_after_an_rmdir_that_fails(behind):
+    os.mkdir("directory")
+    with_open("directory/file", b"old")
+    directory = os.open("directory", os.O_RDONLY)
+    [entry] = os.scandir(directory)
+    with pytest.raises(OSError, match="not empty"):
+        os.rmdir("directory")
+    publish("directory/file", b"longer")
     assert entry.stat().st_size == 6
     os.close(directory)
 

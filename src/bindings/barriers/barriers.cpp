@@ -101,10 +101,7 @@ void on_remove(Event event) {
 }
 void on_rmdir(Event event) {
     on_remove(event);
-    if (const auto facts =
-            deferral().writes_behind() ? identify(event[0], Follow::no, event[1]) : std::nullopt) {
-        write_behind::note_unseen_entries(facts->id, false);
-    }
+    note_rmdir(event[0], event[1]);
 }
 void on_mkdir(Event event) { await_name(event[0], event[2], LastName::is_new); }
 void on_symlink(Event event) { await_name(event[1], event[2], LastName::is_new); }

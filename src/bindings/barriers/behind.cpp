@@ -22,6 +22,10 @@ void finish(Closer::Key key) {
     }
 }
 
+Directory directory_of(int descriptor) {
+    return descriptor >= 0 ? Directory::borrow(descriptor) : Directory();
+}
+
 bool is_any_of(PyObject* text, std::initializer_list<const char*> choices) {
     return text != nullptr && PyUnicode_Check(text) &&
            std::ranges::any_of(choices, [&](const char* choice) {
@@ -37,8 +41,7 @@ std::optional<platform::Result<platform::Facts>> await_name(PyObject* path, PyOb
         const Path spelling = to_path(path);
         const int descriptor = to_descriptor(base);
         const auto resolution = without_gil([&] {
-            return write_behind::rename_touching(
-                descriptor >= 0 ? Directory::borrow(descriptor) : Directory(), spelling, last);
+            return write_behind::rename_touching(directory_of(descriptor), spelling, last);
         });
         finish(resolution.rename);
         return resolution.last;
@@ -80,11 +83,19 @@ void await_unseen_listing(PyObject* path) {
     if (Deferral::instance().writes_behind()) {
         const Ref named = path == Py_None ? Ref(PyUnicode_FromString(".")) : Ref::borrow(path);
         if (const auto facts = identify(named.get(), Follow::yes)) {
-            write_behind::note_unseen_entries(facts->id, true);
+            write_behind::note_unseen_entries(facts->id);
         }
     }
     if (Deferral::instance().is_behind()) {
         finish_closes();
+    }
+}
+
+void note_rmdir(PyObject* path, PyObject* base) {
+    if (Deferral::instance().writes_behind()) {
+        const Path spelling = to_path(path);
+        const int descriptor = to_descriptor(base);
+        without_gil([&] { write_behind::before_rmdir(directory_of(descriptor), spelling); });
     }
 }
 

@@ -26,6 +26,7 @@ void await_listing(PyObject* path);
 
 // Before a listing whose entries can be statted with no barrier.
 void await_unseen_listing(PyObject* path);
+void note_rmdir(PyObject* path, PyObject* base);
 
 // Whether the running stat serves a function such as `os.path.isdir`, which shows the program
 // nothing but a type or an identity. A rename in a directory changes neither.

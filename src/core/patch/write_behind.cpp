@@ -1,5 +1,7 @@
 #include "core/patch/write_behind.h"
 
+#include <unordered_set>
+
 #include "core/fs/listing.h"
 #include "core/fs/open_files.h"
 #include "core/patch/changes.h"
@@ -19,21 +21,34 @@ using Kind = Failure::Kind;
 
 namespace {
 
-// A set that may forget a member to make room for another.
-template <std::size_t size> class Slots {
+class KeySet {
 public:
-    void add(std::uint64_t member) { slot(member) = member; }
-    void remove(std::uint64_t member) { slot(member).compare_exchange_strong(member, 0); }
-    bool contains(std::uint64_t member) { return slot(member) == member; }
-    void clear() { std::ranges::fill(slots_, 0); }
+    void add(Key member) {
+        const std::lock_guard lock(mutex_);
+        members_.insert(member);
+    }
+    void remove(Key member) {
+        const std::lock_guard lock(mutex_);
+        members_.erase(member);
+    }
+    bool contains(Key member) {
+        const std::lock_guard lock(mutex_);
+        return members_.contains(member);
+    }
+    void clear() {
+        const std::lock_guard lock(mutex_);
+        members_.clear();
+    }
 
 private:
-    auto& slot(std::uint64_t member) { return slots_[FileIdHash{}({0, member}) % size]; }
-    std::array<std::atomic<std::uint64_t>, size> slots_;
+    std::mutex mutex_;
+    std::unordered_set<Key> members_;
 };
 
-Slots<256> successes;
-Slots<4096> unseen_entries;
+// NOLINTBEGIN(bugprone-throwing-static-initialization): never destroyed, as threads outlive them.
+KeySet& successes = *new KeySet;
+KeySet& unseen_entries = *new KeySet;
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 Closer& closer() { return Deferral::instance().closer(); }
 
@@ -203,16 +218,23 @@ Verdict try_to_queue(const Call& call, void (*before_replacing)()) {
 
 void note_success(std::uint64_t trial) { successes.add(trial); }
 
-void forget_successes() {
+void start_afresh() {
     successes.clear();
     unseen_entries.clear();
 }
 
-void note_unseen_entries(platform::FileId directory, bool are_there) {
-    if (are_there) {
-        unseen_entries.add(Closer::key_of(directory));
-    } else {
-        unseen_entries.remove(Closer::key_of(directory));
+void note_unseen_entries(platform::FileId directory) {
+    unseen_entries.add(Closer::key_of(directory));
+}
+
+void before_rmdir(const Directory& base, const Path& path) {
+    const Key key = Closer::key_of(look(path, base).value.id);
+    if (unseen_entries.contains(key)) {  // The next directory may get its number.
+        auto opened = base.open(path.c_str(), Follow::no, platform::Purpose::list);
+        Listing listing;
+        if (!opened.error && !listing.read(opened.value, 1).error && listing.items.empty()) {
+            unseen_entries.remove(key);
+        }
     }
 }
 

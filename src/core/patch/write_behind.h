@@ -37,11 +37,14 @@ struct Verdict {
 // `before_replacing` is called before a rename over an existing file is queued.
 Verdict try_to_queue(const Call& call, void (*before_replacing)());
 void note_success(std::uint64_t trial);
-void forget_successes();
 
 // Nothing is queued in a directory that Python's own `scandir` has listed, until it is removed,
 // because no barrier sees a stat of those entries.
-void note_unseen_entries(platform::FileId directory, bool are_there);
+void note_unseen_entries(platform::FileId directory);
+void before_rmdir(const platform::Directory& base, const Path& path);
+
+// Forgets all successes and listed directories.
+void start_afresh();
 
 // Looks `path` up without following a link at its end. It takes the kernel's word that a name is
 // missing, where `Directory::examine` would have Linux's SMB client ask the server again.
