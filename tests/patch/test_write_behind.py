@@ -204,7 +204,22 @@ def test_entries_of_pythons_own_scandir_are_up_to_date(behind, tmp_path, others)
     os.close(directory)
 
 
-def test_they_stay_so_after_an_rmdir_that_fails(behind):
+def test_a_new_directory_with_the_number_of_a_listed_one_gets_its_calls_queued(behind):
+    os.mkdir("old")
+    number = os.stat("old").st_ino
+    directory = os.open("old", os.O_RDONLY)
+    os.scandir(directory).close()
+    os.close(directory)
+    os.rmdir("old")
+    time.sleep(0.1)  # The kernel tells slowfs a moment later that the number is free.
+    os.mkdir("new")
+    if os.stat("new").st_ino != number:
+        pytest.skip("the filesystem did not reuse the number")
+    publish("new/file", draft="new/draft")
+    assert behind.stats()["calls_queued"] == 1
+
+
+def test_such_entries_are_up_to_date_after_an_rmdir_that_fails(behind):
     os.mkdir("directory")
     with_open("directory/file", b"old")
     directory = os.open("directory", os.O_RDONLY)
