@@ -157,6 +157,7 @@ struct FileId {
 // How much `examine` must find out. Each level costs more than the last on a network mount, where
 // asking for a time also writes the file's dirty pages back.
 enum class Detail : std::uint8_t {
+    untimed,      // identity without the times. Reading those makes Linux's next write slower
     identity,     // id, mount, block_size and the type in mode; the rest as last known
     ownership,    // and user, group and all of mode
     times,        // and modified and changed

@@ -89,6 +89,15 @@ def test_a_written_file_is_statted_once(trace):
     assert calls == {"openat": 50, "stat": 50, "lseek": 50, "close": 50}
 
 
+def test_os_open_reads_no_times(trace):
+    """Reading them would make the kernel store new ones for the next write."""
+    setup = "briskfs.patch(); briskfs._core.allow_deferral(False); open('first', 'w').close()"
+    calls = trace("os.close(os.open('file', os.O_WRONLY | os.O_CREAT))", setup)
+    assert calls == {"openat": 1, "stat": 1, "close": 1}
+    [asked] = re.findall(r"statx\((.*?)\{", trace.text)
+    assert "STATX_INO" in asked and "TIME" not in asked
+
+
 def test_a_reused_handle_is_neither_opened_nor_closed(trace):
     loop = "for n in range({}):\n    with open('log', 'ab') as file: file.write(b'x')"
     calls = trace(

@@ -58,7 +58,7 @@ Ref open_here(const PathArgument& path, const OsOpenRequest& request) {
         const OpenWaiver waiver;
         check(PySys_Audit("open", "OOi", path.object(), Py_None, flags));
     }
-    Opening opening;
+    Opening opening{.detail = platform::Detail::untimed};
     platform::File file = opening.open(path, flags, static_cast<std::uint32_t>(request.mode));
     Ref number(PyLong_FromLong(file.descriptor()));
     Written::instance().set(file.descriptor(), opening.handle(path));
@@ -77,7 +77,7 @@ Ref open_with(PyObject* original, const PathArgument& path, const OsOpenRequest&
     const OpenWaiver waiver;
     Ref number = call_with_descriptors(original, {values.data(), 3, keywords});
     if (number && is_taken) {
-        Opening opening;
+        Opening opening{.detail = platform::Detail::untimed};
         opening.examine(to_descriptor(number.get()));
         Written::instance().set(opening.descriptor, opening.handle(path));
     }

@@ -80,7 +80,7 @@ platform::File Opening::open(const PathArgument& path, int flags, std::uint32_t 
 
 void Opening::examine(int opened) {
     descriptor = opened;
-    facts = platform::examine(opened, platform::Detail::identity);  // From the kernel's cache.
+    facts = platform::examine(opened, detail);  // From the kernel's cache.
     storage = facts.error ? Storage::other : storage_of(opened, facts.value);
     overwriting::learn(facts.value, storage);
 }

@@ -14,6 +14,8 @@ template <typename Call> auto blocking(Call call) {
 
 // What is known of a file as it is opened.
 struct Opening {
+    // It reads the times only if the original would, because that gives the next write a finer one.
+    platform::Detail detail = platform::Detail::identity;
     int descriptor = -1;
     platform::Result<platform::Facts> facts;
     Storage storage = Storage::other;

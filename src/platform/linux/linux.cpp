@@ -60,10 +60,11 @@ Result<Facts> examine_at(int descriptor, const char* path, Follow follow, Detail
     int flags = AT_NO_AUTOMOUNT | (path == nullptr ? AT_EMPTY_PATH : posix::at_flags(follow));
     unsigned mask = STATX_TYPE | STATX_MODE | STATX_UID | STATX_GID | STATX_INO | statx_mount_id |
                     statx_unique_mount_id;
-    flags |= detail == Detail::identity ? AT_STATX_DONT_SYNC : 0;
-    mask |= detail == Detail::identity ? STATX_NLINK : 0;
+    flags |= detail <= Detail::identity ? AT_STATX_DONT_SYNC : 0;
+    mask |= detail <= Detail::identity ? STATX_NLINK : 0;
     flags |= detail == Detail::fresh_times ? AT_STATX_FORCE_SYNC : 0;
-    mask |= detail != Detail::ownership ? STATX_MTIME | STATX_CTIME : 0;
+    mask |=
+        detail != Detail::untimed && detail != Detail::ownership ? STATX_MTIME | STATX_CTIME : 0;
     struct statx raw;
     const Error error = posix::error_of(
         [&] { return statx(descriptor, path == nullptr ? "" : path, flags, mask, &raw); });
