@@ -25,7 +25,7 @@ _BACKGROUND = {
 
 
 def _run(work, root, is_patched):
-    _core.prolong_read_ahead()  # Like LASTING_CACHES. The process ends after this work.
+    _core.prolong_caches()  # Like LASTING_CACHES. The process ends after this work.
     with briskfs.patch() if is_patched else contextlib.nullcontext():
         return work(root)
 

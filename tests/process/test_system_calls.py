@@ -22,18 +22,23 @@ pytestmark = [
 
 KINDS = {"newfstatat": "stat", "fstat": "stat", "statx": "stat", "openat2": "openat"}
 TRACED = "%file,%stat,%fstat,getdents64,close,write,lseek,ioctl,fsync,sync,fchmod"
+STALLS = ["--inject=statx:delay_enter=25ms", "--inject=close:delay_enter=5ms"]
 DIRECTORIES, ENTRIES = 40, 239  # In the `tree` fixture, with and without its root.
 
 
-@pytest.fixture
-def trace(tmp_path):
-    """Counts the calls that `work` makes on all threads, by kind."""
+@pytest.fixture(params=[[], STALLS], ids=["quick", "stalled"])
+def trace(tmp_path, request):
+    """Counts the calls that `work` makes on all threads, by kind.
+
+    briskfs adapts to what it times, so each count must also hold on a machine that stalls.
+    """
 
     def trace(work, setup=""):
         code = f"{setup}\nos.access('BEGIN', 0)\n{work}\nos.access('END', 0)"
+        code = f"briskfs._core.prolong_caches()\n{code}"
         log = tmp_path / "trace"
         strace = ["strace", "--follow-forks", "--decode-fds", f"--trace={TRACED}", "-o", log]
-        subprocess.run(strace + command(code), cwd=tmp_path, check=True)
+        subprocess.run(strace + request.param + command(code), cwd=tmp_path, check=True)
         trace.text = log.read_text().partition('"BEGIN"')[2].partition('"END"')[0]
         # Not what malloc reads when a thread starts, nor the collector of a free-threaded Python.
         names = re.findall(r"^\d+ +(\w+)\((?!.*/(?:sys|proc)/).*\n", trace.text, re.MULTILINE)
@@ -64,8 +69,9 @@ def test_walk_makes_no_more_calls_than_the_original(tree, trace):
 
 def test_stat_many_looks_up_each_directory_once(tree, trace):
     calls = trace("briskfs.stat_many(paths)", "paths = briskfs.scan('tree').table().paths[::-1]")
-    # Tracing makes the disk look slow, so each thread may ask once whether it is shared.
-    assert ENTRIES <= calls.pop("stat") <= ENTRIES + 16
+    assert len(re.findall(r'stat\w*\(\d+<[^>]*>, "\w', trace.text)) == ENTRIES  # Those by name.
+    # Where the disk looks slow, a directory may be asked what it is, and then about its mount.
+    assert calls.pop("stat") <= ENTRIES + 2 * DIRECTORIES
     assert calls == {"openat": DIRECTORIES, "close": DIRECTORIES}
 
 

@@ -3,15 +3,11 @@
 #include <array>
 #include <mutex>
 
-#include "core/base/clock.h"
-
 namespace briskfs {
 
 using platform::Facts;
 
 namespace {
-
-constexpr Duration memory_span = 1s;  // A later mount may be given the same numbers.
 
 struct Remembered {
     platform::FileId mount;
@@ -33,7 +29,7 @@ template <typename Ask> Storage remembered(const Facts& facts, Ask ask) {
         lock.unlock();
         const Storage storage = ask();
         lock.lock();
-        slot = {mount, storage, now + memory_span};
+        slot = {mount, storage, now + storage_memory.load()};
     }
     return slot.storage;
 }
