@@ -111,7 +111,7 @@ void bind_controls(py::module_& module) {
         are_descriptors_taken = takes_descriptors;
         Deferral::instance().write_behind(writes_behind);
     });
-    module.def("prolong_caches", [] { read_ahead_life = storage_memory = 600s; });
+    module.def("prolong_caches", [] { extra_life = 600s; });
     module.def("begin_exit", [] {
         Deferral::instance().allow(false);
         Work::begin_exit();

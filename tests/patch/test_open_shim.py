@@ -21,6 +21,7 @@ from support.helpers import (
     probes_mounts,
     run,
     run_unprivileged,
+    until_counted,
 )
 from support.slowfs import backing, counts
 
@@ -177,14 +178,15 @@ def test_a_loop_of_appends_opens_each_file_a_few_times(slowfs, patched):
 
 
 def test_a_reused_handle_is_like_a_new_one(tmp_path, deferring):
+    def opened(opener, mode):
+        with opener(tmp_path / "log", mode) as file:
+            return repr(file), file.tell(), file.seekable(), file.readable()
+
+    keep(tmp_path / "log", deferring)
     for mode in ("a", "ab"):
-        keep(tmp_path / "log", deferring)
-        descriptions = []
-        for opener in (open, plain_open):
-            with opener(tmp_path / "log", mode) as file:
-                descriptions.append((repr(file), file.tell(), file.seekable(), file.readable()))
-        assert descriptions[0] == descriptions[1]
-    assert deferring.stats()["opens_reused"] >= 2
+        expected = opened(plain_open, mode)
+        for _ in until_counted(deferring, "opens_reused"):
+            assert opened(open, mode) == expected
 
 
 @pytest.fixture(params=["here", "elsewhere"])

@@ -110,7 +110,7 @@ def test_a_reused_handle_is_neither_opened_nor_closed(trace):
         loop.format(50), "briskfs.patch(); briskfs._core.force_deferral(True)\n" + loop.format(5)
     )
     assert calls["write"] == 50
-    assert calls["openat"] <= 1
+    assert calls["openat"] == calls["close"] == 0
     assert calls.total() <= 6 * 50 + 6
 
 

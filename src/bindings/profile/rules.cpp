@@ -153,7 +153,7 @@ void bind_rules(PyObject* module) {
     owner.attr("MOST_THREADS") = Pool::widest_automatic;
     owner.attr("WARMS") = !platform::is_windows;
     owner.attr("STATS_AHEAD") = !platform::listing_has_stats;
-    owner.attr("READ_AHEAD_SECONDS") = std::chrono::duration<double>(usual_read_ahead_life).count();
+    owner.attr("READ_AHEAD_SECONDS") = std::chrono::duration<double>(read_ahead_life).count();
 }
 
 }  // namespace briskfs::python

@@ -3,11 +3,15 @@
 #include <array>
 #include <mutex>
 
+#include "core/base/clock.h"
+
 namespace briskfs {
 
 using platform::Facts;
 
 namespace {
+
+constexpr Duration memory_span = 1s;  // A later mount may be given the same numbers.
 
 struct Remembered {
     platform::FileId mount;
@@ -29,7 +33,7 @@ template <typename Ask> Storage remembered(const Facts& facts, Ask ask) {
         lock.unlock();
         const Storage storage = ask();
         lock.lock();
-        slot = {mount, storage, now + storage_memory.load()};
+        slot = {mount, storage, now + lifetime(memory_span)};
     }
     return slot.storage;
 }

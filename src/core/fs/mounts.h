@@ -1,9 +1,6 @@
 // What briskfs may assume about the mount that a file is on.
 #pragma once
 
-#include <atomic>
-
-#include "core/base/clock.h"
 #include "core/base/path.h"
 
 namespace briskfs {
@@ -16,10 +13,7 @@ constexpr bool is_shared(Storage storage) {
     return storage != Storage::native && storage != Storage::disk;
 }
 
-// Short, since a later mount may be given the same numbers. Only tests that count calls change it.
-inline std::atomic<Duration> storage_memory{1s};
-
-// `platform::storage_of`, remembered for that long. `facts` are those of the open file.
+// `platform::storage_of`, remembered for a moment. `facts` are those of the open file.
 Storage storage_of(int descriptor, const platform::Facts& facts);
 Storage storage_of(const platform::Directory& directory, const platform::Facts& facts);
 

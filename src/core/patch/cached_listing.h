@@ -11,10 +11,7 @@
 namespace briskfs {
 
 // What is read ahead is served for this long. The rest of the promised 0.1 s is margin.
-inline constexpr Duration usual_read_ahead_life = 80ms;
-
-// Only tests change it, so that a count of requests does not depend on the machine's speed.
-inline std::atomic<Duration> read_ahead_life{usual_read_ahead_life};
+inline constexpr Duration read_ahead_life = 80ms;
 
 // Below a longer prefix a path may be too long for the OS, and the caller must meet that error.
 inline constexpr std::size_t longest_prefix = 700;

@@ -167,7 +167,8 @@ bool Deferral::keep(Handle& handle, Instant now) {
     }
     const FileId id = handle.closing.facts.id;
     const Life life = is_shared(handle.storage) ? shared_life : local_life;
-    const Instant expiry = std::min(now + life.idle, handle.kept_since + life.longest);
+    const Instant expiry =
+        std::min(now + lifetime(life.idle), handle.kept_since + lifetime(life.longest));
     const std::lock_guard lock(mutex_);
     if (now >= expiry || kept_.contains(id)) {
         return false;

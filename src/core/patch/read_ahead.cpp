@@ -274,12 +274,12 @@ bool ReadAhead::peek_locked(const CachedListing::Pointer& listing, std::size_t i
     if (state != SlotState::ready || changes::was_opened_for_writing(listing->name(index))) {
         return false;
     }
-    if (Clock::now() - slot.time >= read_ahead_life.load()) {
+    if (Clock::now() - slot.time >= lifetime(read_ahead_life)) {
         block->epoch = 0;  // So that it is planned afresh.
         return false;
     }
     // The stat may also have come between the open and the read.
-    if (changes::last_opened_for_reading(listing->name(index)) + read_ahead_life.load() >
+    if (changes::last_opened_for_reading(listing->name(index)) + lifetime(read_ahead_life) >
         slot.time) {
         return false;
     }

@@ -44,7 +44,7 @@ public:
 
         [[nodiscard]] bool is_fresh() const {
             return listing && changes::are_settled() && epoch == changes::epoch() &&
-                   Clock::now() - time < read_ahead_life.load();
+                   Clock::now() - time < lifetime(read_ahead_life);
         }
     };
 

@@ -102,7 +102,7 @@ void WalkPlan::arrive(const ItemPointer& item) {
 bool WalkPlan::is_far_ahead(std::size_t most) const {
     // If the next listing has waited this long, the caller is slow, and more would only go stale.
     return ahead_ >= most || (!plan_.empty() && plan_.front()->listing &&
-                              Clock::now() - plan_.front()->time > read_ahead_life.load() / 4);
+                              Clock::now() - plan_.front()->time > lifetime(read_ahead_life) / 4);
 }
 
 WalkPlan::ItemPointer WalkPlan::claim() {
