@@ -81,16 +81,23 @@ def test_all_four_calls_are_queued_and_run_in_order(share, behind):
 
 
 def test_only_the_first_call_of_each_kind_is_waited_for(slowfs):
-    """Each owner is a kind of its own."""
+    """Each owner is a kind of its own. A call that finds its file closed already does not count."""
     root = slowfs(close_us=10_000, shared=1)
     with briskfs.patch(write_behind=True) as patch:
-        for turn in range(2):
-            before = waits(patch)
+        before = waits(patch)
+        for turn in range(3):
             for group in range(64):
                 with_open(root / f"{turn}-{group}", b"data")
                 os.chown(root / f"{turn}-{group}", -1, group**3)
-        assert waits(patch) == before
+        assert 0 < waits(patch) - before <= 64
     assert [os.stat(root / f"1-{group}").st_gid for group in range(64)] == [n**3 for n in range(64)]
+
+
+def test_a_long_wait_counts_once(slowfs):
+    root = slowfs(close_us=1_000_000, shared=1)
+    with briskfs.patch(write_behind=True) as patch:
+        with_open(root / "file", b"data")
+        assert (os.stat(root / "file").st_size, waits(patch)) == (4, 1)
 
 
 def test_other_files_and_directories_are_not_waited_for(share, behind):

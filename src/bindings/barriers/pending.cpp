@@ -124,8 +124,10 @@ platform::Result<Facts> look_up(PyObject* object, Follow follow, PyObject* base)
 }
 
 void finish_file(FileId id) {
+    bool is_counted = false;
     until_done([&](Deadline deadline) {
-        if (deferral().release(id) || deferral().closer().is_pending(id)) {
+        const bool waits = deferral().release(id) || deferral().closer().is_pending(id);
+        if (waits && !std::exchange(is_counted, true)) {
             counters::count(counters::barrier_waits);
         }
         return deferral().closer().finish_file(deadline, id);
