@@ -15,16 +15,20 @@ fcntl = pytest.importorskip("fcntl")
 keeps_contents = pytest.mark.protocols("nfs3", "nfs4", "smb")
 
 
+def await_warming(patch, files):
+    deadline = time.monotonic() + 60
+    while patch.stats()["files_warmed"] < files:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 def warm(share, patch, skipped=0):
     """Reads four files of 14, and waits for the threads. On SMB they stay close to the program."""
     files = (2 if share.protocol == "smb" else 10) - skipped
     paths = in_turn(share.first)
     for _ in range(4):
         text_of(next(paths))
-    deadline = time.monotonic() + 60
-    while patch.stats()["files_warmed"] < files:
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    await_warming(patch, files)
     return paths
 
 
@@ -81,7 +85,11 @@ def test_imports(share):
     names = make_package(share.server, modules=16)
     sys.path.insert(0, str(share.first))
     with briskfs.patch() as patch:
-        assert [importlib.import_module(name).value for name in names] == list(range(16))
+        values = [importlib.import_module(name).value for name in names[:5]]
+        if share.protocol != "sshfs":
+            await_warming(patch, 1)
+        values += [importlib.import_module(name).value for name in names[5:]]
+    assert values == list(range(16))
     assert (patch.stats()["files_warmed"] > 0) == (share.protocol != "sshfs")
 
 

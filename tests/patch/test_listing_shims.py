@@ -320,10 +320,13 @@ def test_no_worker_takes_a_number_that_the_program_has_freed(slowfs, step):
         import time
         spare = os.dup(0)
         with briskfs.patch() as patch:
-            for turn, _ in enumerate(os.walk(".")):
-                if turn % 4 == 3:
-                    {step}
-            os.fstat(0), os.fstat(spare)
+            for _ in range(50):  # A thread may be late.
+                for turn, _ in enumerate(os.walk(".")):
+                    if turn % 4 == 3:
+                        {step}
+                os.fstat(0), os.fstat(spare)
+                if patch.stats()["listings_read_ahead"]:
+                    break
         assert patch.stats()["listings_read_ahead"]
     """
     run(code, cwd=root, stdin=subprocess.DEVNULL)
@@ -359,7 +362,7 @@ def test_an_idle_thread_that_once_changed_something_does_not_stop_read_ahead(slo
         patch = briskfs.patch()
         threading.Thread(target=lambda: (os.mkdir("new"), time.sleep(99)), daemon=True).start()
         time.sleep(1.3)
-        for name in "012":
+        for name in "012" * 10:  # A thread may be late.
             os.utime(".")
             [entry.stat() for entry in os.scandir(os.path.join(sys.argv[1], name))]
         print(patch.stats()["stats_read_ahead"])

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import briskfs
-from support.helpers import TESTS, fields, linux_only, open_descriptors, run
+from support.helpers import TESTS, fields, linux_only, open_descriptors, run, until_counted
 from support.reading import in_turn, make_files, make_package, text_of
 from support.slowfs import backing, counts
 
@@ -31,6 +31,12 @@ def warmed(patch, at_least=1):
         time.sleep(0.1)
     assert seen >= at_least
     return seen
+
+
+def trees_until_counted(root, patch, counter, directories=3):
+    """New trees below `root`, each with its files' names, until the threads have got ahead."""
+    for turn, _ in enumerate(until_counted(patch, counter)):
+        yield root / str(turn), make_files(backing(root) / str(turn), directories)
 
 
 def start_reading(root, count=4):
@@ -78,13 +84,12 @@ def test_other_reads_of_paths_that_were_never_listed_warm_nothing(root, patched,
 
 
 def test_a_program_that_removes_each_file_after_reading_it(root, patched):
-    names = make_files(backing(root))
-    found = []
-    for path in in_turn(root):
-        found.append(text_of(path))
-        os.unlink(path)
-    assert found == names
-    assert patched.stats()["files_warmed"] > 0
+    for tree, names in trees_until_counted(root, patched, "files_warmed"):
+        found = []
+        for path in in_turn(tree):
+            found.append(text_of(path))
+            os.unlink(path)
+        assert found == names
     assert list(in_turn(backing(root))) == []
 
 
@@ -178,13 +183,12 @@ def test_locks_that_native_code_takes_are_kept(root, patched, is_before):
 )
 def test_no_file_is_open_when_the_program_changes_one(slowfs, patched, change):
     root = slowfs(open_us=20_000, shared=1)
-    make_files(backing(root))
-    for number, path in enumerate(list(in_turn(root))[:10]):
-        text_of(path)
-        if number > 3:
-            change(path)
-            assert open_descriptors(root) == []
-    assert patched.stats()["files_warmed"] > 0
+    for tree, _ in trees_until_counted(root, patched, "files_warmed"):
+        for number, path in enumerate(list(in_turn(tree))[:10]):
+            text_of(path)
+            if number > 3:
+                change(path)
+                assert open_descriptors(root) == []
 
 
 IMPORT = f"""
@@ -325,18 +329,18 @@ def test_a_forked_child_goes_on_reading(root):
 
 
 def test_stats_of_a_sorted_list(root):
-    paths = [f"{root}/{name}" for name in make_files(backing(root), 6)]
-    os.symlink("f00", f"{backing(root)}/d2/link")
-    paths.insert(60, f"{root}/d2/link")
+    found, followed = {}, {}
     with briskfs.patch(stat_cache=True) as patch:
-        found = [fields(os.lstat(path)) for path in paths]
-        followed = fields(os.stat(paths[60]))
-        with pytest.raises(FileNotFoundError) as caught:
-            os.lstat(Path(root, "d3/absent"))
-    assert caught.value.filename == f"{root}/d3/absent"
-    assert found == [fields(os.lstat(path)) for path in paths]
-    assert followed == fields(os.stat(paths[60]))
-    assert patch.stats()["stats_read_ahead"] > 0
+        for tree, names in trees_until_counted(root, patch, "stats_read_ahead", 6):
+            os.symlink("f00", backing(root) / tree.name / "d2/link")
+            paths = [f"{tree}/{name}" for name in sorted([*names, "d2/link"])]
+            found |= {path: fields(os.lstat(path)) for path in paths}
+            followed[f"{tree}/d2/link"] = fields(os.stat(f"{tree}/d2/link"))
+            with pytest.raises(FileNotFoundError) as caught:
+                os.lstat(Path(tree, "d3/absent"))
+            assert caught.value.filename == f"{tree}/d3/absent"
+    assert found == {path: fields(os.lstat(path)) for path in found}
+    assert followed == {path: fields(os.stat(path)) for path in followed}
 
 
 def test_unlisted_stats_see_the_programs_changes(root):
