@@ -44,6 +44,18 @@ set(headers <algorithm> <atomic> <chrono> <condition_variable> <deque> <function
 target_precompile_headers(native PRIVATE ${headers})
 target_precompile_headers(_core PRIVATE src/bindings/capi/python.h ${headers})
 
+# With CMAKE_UNITY_BUILD, each directory of the core is compiled as one file, and so are the bindings
+# that use pybind11. Files of one group must not share a private name.
+set_target_properties(native _core PROPERTIES UNITY_BUILD_MODE GROUP)
+file(GLOB parts RELATIVE "${PROJECT_SOURCE_DIR}/src/core" src/core/*)
+foreach(part IN LISTS parts)
+  file(GLOB group src/core/${part}/*.cpp)
+  set_source_files_properties(${group} PROPERTIES UNITY_GROUP ${part})
+endforeach()
+file(GLOB group src/bindings/module.cpp src/bindings/profile/*.cpp src/bindings/api/reading.cpp
+     src/bindings/api/table.cpp src/bindings/api/trees.cpp src/bindings/api/writing.cpp)
+set_source_files_properties(${group} PROPERTIES UNITY_GROUP pybind11)
+
 if(WIN32)
   target_link_libraries(_core PRIVATE ntdll)
   if(CMAKE_CROSSCOMPILING)  # The tag that CMake found is that of the build machine's Python.

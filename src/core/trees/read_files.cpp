@@ -8,7 +8,7 @@ namespace {
 
 constexpr Duration warm_read = 20us;
 constexpr Duration shared_read = 5ms;
-constexpr Duration worth_threads = 200us;
+constexpr Duration worth_more_readers = 200us;
 constexpr std::size_t furthest_ahead = 1024;
 constexpr std::size_t most_taken = 64;
 constexpr std::size_t longest_path = 1000;  // That every system takes.
@@ -122,7 +122,7 @@ bool ReadFiles::step() {
     }
     count_startable();
     spent_alone_ += elapsed;
-    if (spent_alone_ > worth_threads) {
+    if (spent_alone_ > worth_more_readers) {
         has_threads_ = true;
     }
     if (*index == first_) {

@@ -11,7 +11,7 @@ constexpr std::size_t habit = 4;         // Imports. A program that makes fewer 
 constexpr std::size_t head_start = 192;  // Guesses, beyond a new credit. A first package is wide.
 constexpr std::size_t guesses_per_import = 8;
 constexpr std::size_t largest_package = 2048;  // Entries.
-constexpr std::size_t largest_size = 200'000;
+constexpr std::size_t largest_plan = 200'000;
 constexpr std::string_view cache_name = "__pycache__/";
 
 Path cache_of(PathView package) { return Path(package).append(ascii_path(cache_name)); }
@@ -60,7 +60,7 @@ void ImportPlan::forget() { *this = ImportPlan(std::move(extension_suffixes_)); 
 PathView ImportPlan::package_of(PathView path) { return without_cache(split(path).prefix); }
 
 void ImportPlan::note_import(PathView path, Place place) {
-    if (size_ > largest_size) {
+    if (size_ > largest_plan) {
         forget();
     }
     const PathView name = split(path).name;

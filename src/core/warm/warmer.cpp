@@ -16,9 +16,9 @@ constexpr Duration cached_read = 40us;  // A guess that takes 16 times as long i
 constexpr Duration between_trials = 100ms;
 constexpr Duration between_closes = 50ms;
 constexpr std::size_t most_places = 4096;
-constexpr std::size_t interruptible = 1024;   // Entries of a listing.
-constexpr std::size_t entries_per_read = 64;  // Listed in the time of a cached read.
-constexpr std::size_t search_habit = 3;       // Slow entries of sys.path.
+constexpr std::size_t interruptible = 1024;      // Entries of a listing.
+constexpr std::size_t entries_like_a_read = 64;  // Listed in the time of a cached read.
+constexpr std::size_t search_habit = 3;          // Slow entries of sys.path.
 
 PathView directory_of(PathView path) {
     return ImportPlan::is_bytecode(path) ? ImportPlan::package_of(path) : split(path).prefix;
@@ -210,7 +210,7 @@ bool Warmer::work() {
     const Instant started = Clock::now();
     unlocked(lock, [&] { listing = list(*guess, is_import); });
     if (!pool_.is_slow()) {  // Among small directories, every trial is a listing.
-        pool_.observe(Clock::now() - started, 1 + (listing.items.size() / entries_per_read));
+        pool_.observe(Clock::now() - started, 1 + (listing.items.size() / entries_like_a_read));
     }
     if (is_import) {
         imports_.complete(listing);
