@@ -14,6 +14,7 @@ import pytest
 
 import briskfs
 from support.helpers import (
+    TESTS,
     fields,
     fill,
     forget_written_names,
@@ -318,15 +319,15 @@ def test_no_worker_takes_a_number_that_the_program_has_freed(slowfs, step):
     make_tree(backing(root), width=4, files=1)
     code = f"""
         import time
+        sys.path.append({str(TESTS)!r})
+        from support.helpers import until_counted
         spare = os.dup(0)
         with briskfs.patch() as patch:
-            for _ in range(50):  # A thread may be late.
+            for _ in until_counted(patch, "listings_read_ahead"):
                 for turn, _ in enumerate(os.walk(".")):
                     if turn % 4 == 3:
                         {step}
                 os.fstat(0), os.fstat(spare)
-                if patch.stats()["listings_read_ahead"]:
-                    break
         assert patch.stats()["listings_read_ahead"]
     """
     run(code, cwd=root, stdin=subprocess.DEVNULL)
